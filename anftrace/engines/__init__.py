@@ -1,0 +1,1 @@
+"""One engine per model format, each on the public hooks alone."""

@@ -1,0 +1,127 @@
+"""The abstract value of a node: what is known of it without running anything."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Dim = int | str | None
+Kind = Literal["tensor", "tuple", "sequence", "opaque"]
+
+_MAX_NESTING = 32
+_SHORT_NAMES = {
+    "half": "f16",
+    "float": "f32",
+    "double": "f64",
+    "long": "i64",
+    "bfloat16": "bf16",
+    "string": "str",
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"i{bits}" for bits in (2, 4, 8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (2, 4, 8, 16, 32, 64)},
+    **{f"complex{bits}": f"c{bits}" for bits in (32, 64, 128)},
+}
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Value:
+    """A tensor's dtype and shape, or a tuple, sequence or opaque value.
+
+    A size is a number, a symbol, or None where it is unknown. No shape means an unknown rank, and the
+    dtype "?" an unknown dtype. Long dtype names are shortened: "float32" becomes "f32".
+    """
+
+    dtype: str
+    shape: tuple[Dim, ...] | None
+    kind: Kind
+    items: tuple[Value, ...]
+
+    def __init__(
+        self,
+        dtype: str,
+        shape: Iterable[Dim] | None = None,
+        *,
+        kind: Kind = "tensor",
+        items: Iterable[Value] = (),
+    ) -> None:
+        dtype = str(dtype)
+        object.__setattr__(self, "dtype", _SHORT_NAMES.get(dtype, dtype) if kind == "tensor" else dtype)
+        object.__setattr__(self, "shape", None if shape is None else tuple(map(_as_dim, shape)))
+        object.__setattr__(self, "kind", kind)
+        object.__setattr__(self, "items", tuple(items))
+
+    @classmethod
+    def tuple_of(cls, *items: Value) -> Value:
+        return cls("tuple", kind="tuple", items=items)
+
+    @classmethod
+    def sequence_of(cls, item: Value) -> Value:
+        """Any number of values, each like `item`."""
+        return cls("sequence", kind="sequence", items=(item,))
+
+    @classmethod
+    def opaque(cls, text: str) -> Value:
+        """Something that only its engine understands, such as a function. It is shown as `text`."""
+        return cls(text, kind="opaque")
+
+    @classmethod
+    def parse(cls, text: str) -> Value:
+        """Read what `str` writes: `f32[2,N,?]`, `(f32[], i64[...])`, `seq(f32[2])` or opaque text."""
+        text = text.strip()
+        if text.startswith("(") and text.endswith(")"):
+            return cls.tuple_of(*map(cls.parse, _split(text[1:-1])))
+        if text.startswith("seq(") and text.endswith(")") and len(inner := _split(text[4:-1])) == 1:
+            return cls.sequence_of(cls.parse(inner[0]))
+        if tensor := re.fullmatch(r"(\w*|\?)\s*\[(.*)\]", text, re.DOTALL):
+            dtype, dims = tensor[1] or "?", _split(tensor[2])
+            return cls(dtype, None if dims == ["..."] else map(_parse_dim, dims))
+        if not _split(text):
+            raise ValueError("a value can't be empty; write one like f32[1,3]")
+        return cls.opaque(text)
+
+    def __str__(self) -> str:
+        if self.kind == "opaque":
+            return self.dtype
+        if self.kind == "tensor":
+            dims = ["..."] if self.shape is None else ["?" if d is None else str(d) for d in self.shape]
+            return f"{self.dtype}[{','.join(dims)}]"
+        items = ", ".join(map(str, self.items))
+        if self.kind == "sequence":
+            return f"seq({items})"
+        return f"({items},)" if len(self.items) == 1 else f"({items})"
+
+    def __repr__(self) -> str:
+        return f"Value({self})"
+
+
+def _as_dim(dim: Dim) -> Dim:
+    return dim if dim is None or isinstance(dim, str) else operator.index(dim)
+
+
+def _parse_dim(text: str) -> Dim:
+    if text == "?":
+        return None
+    if re.fullmatch(r"[0-9]{1,19}", text):
+        return int(text)
+    if not re.search(r"[^\W\d]", text):
+        raise ValueError(f"{text!r} is not a size; write a whole number, a name or ?")
+    return text
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas that no bracket encloses. A trailing comma is allowed."""
+    parts, start, depth = [], 0, 0
+    for index, char in enumerate(text):
+        depth += (char in "([") - (char in ")]")
+        if not 0 <= depth <= _MAX_NESTING:
+            break
+        if char == "," and depth == 0:
+            parts.append(text[start:index].strip())
+            start = index + 1
+    if depth:
+        raise ValueError(f"the brackets in {text!r} don't match, or nest too deeply")
+    last = text[start:].strip()
+    return [*parts, last] if last else parts

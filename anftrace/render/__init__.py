@@ -1,0 +1,1 @@
+"""A report as text, as a listing or as a picture."""

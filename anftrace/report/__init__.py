@@ -1,0 +1,1 @@
+"""Frozen records of a failure, and how they are read off the stack."""

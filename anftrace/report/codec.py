@@ -1,0 +1,65 @@
+"""Records to JSON and back, led by their type hints, so that the two directions can't drift apart."""
+
+import dataclasses
+import functools
+import types
+import typing
+from typing import Any, Literal
+
+from anftrace.info.location import Location
+from anftrace.info.value import Value
+
+_MAX_NESTING = 100
+# Keys that these two write only where they say something; `as_of` is never stored.
+_ALWAYS_WRITTEN = {Location: {"file", "line", "col", "end_line", "end_col"}, Value: {"dtype", "shape"}}
+
+
+@functools.cache
+def _hints(record: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(record)
+    return {field.name: hints[field.name] for field in dataclasses.fields(record) if field.compare}
+
+
+def encode(obj: Any) -> Any:
+    if isinstance(obj, tuple):
+        return [encode(item) for item in obj]
+    if not dataclasses.is_dataclass(obj):
+        return obj
+    record: type = type(obj)
+    fields = {name: getattr(obj, name) for name in _hints(record)}
+    if always := _ALWAYS_WRITTEN.get(record):
+        if fields.get("kind") == "tensor":
+            del fields["kind"]
+        fields = {name: value for name, value in fields.items() if name in always or value not in (None, ())}
+    return {name: encode(value) for name, value in fields.items()}
+
+
+def decode(hint: Any, data: Any, path: str, depth: int = 0) -> Any:
+    """Build a `hint` from JSON data, or raise a ValueError that names the bad place. Unknown keys pass."""
+    if depth > _MAX_NESTING:
+        raise ValueError("it nests too deeply")
+    container, members = typing.get_origin(hint), typing.get_args(hint)
+    if container in (types.UnionType, typing.Union):
+        if type(data) in members:
+            return data
+        return decode(members[0], data, path, depth)
+    if container is Literal and isinstance(data, str) and data in members:
+        return data
+    if container is tuple and isinstance(data, list):
+        return tuple(decode(members[0], item, f"{path}[{i}]", depth) for i, item in enumerate(data))
+    if container is dict and isinstance(data, dict):
+        return {key: decode(members[1], item, f"{path}.{key}", depth) for key, item in data.items()}
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(data, dict):
+        fields = {
+            name: decode(field, data[name], f"{path}.{name}", depth + 1)
+            for name, field in _hints(hint).items()
+            if name in data
+        }
+        try:
+            return hint(**fields)
+        except TypeError:
+            missing = next(name for name in _hints(hint) if name not in fields)
+            raise ValueError(f"{path} lacks {missing!r}") from None
+    if type(data) is hint:
+        return data
+    raise ValueError(f"{path} can't be {data!r:.40}")

@@ -1,0 +1,153 @@
+"""What a report is made of. Every location in it is pinned: it carries its own source lines."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from anftrace.info.location import Location
+from anftrace.info.value import Value
+
+Severity = Literal["error", "warning", "note"]
+Scalar = bool | int | float | str | None
+SOURCE_OPS = ("input", "weight", "constant", "parameter")
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    op: str | None = None
+    scope: str | None = None
+    value: Value | None = None
+    location: Location | None = None
+    attributes: dict[str, Scalar] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    name: str
+    value: Value | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}: {self.value}"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An evaluator on the stack. As in a traceback, `location` is where inference stands inside it."""
+
+    name: str
+    arguments: tuple[Argument, ...] = ()
+    location: Location | None = None
+    attributes: dict[str, Scalar] = field(default_factory=dict, hash=False)
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.arguments))})"
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    name: str
+    value: Value | None = None
+    producer: Node | None = None
+    use: Location | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Step(Node):
+    """A node that set, moved or changed a facet. It is "unknown" where the engine can't see further."""
+
+    facet: Literal["axis", "element", "dtype", "rank", "count"] = "axis"
+    index: int | None = None  # of the axis or element
+    size: int | str | None = None
+    effect: Literal["set", "moved", "changed", "unknown"] = "unknown"
+    formula: str | None = None  # with the sizes filled in
+    before: Value | None = None  # the operand that the facet mainly came from
+    sources: tuple[int, ...] = ()  # later steps, the main one first
+
+
+@dataclass(frozen=True, slots=True)
+class Lineage:
+    """Where one blamed facet of an operand came from, nearest step first."""
+
+    operand: int
+    axis: int | None = None
+    steps: tuple[Step, ...] = ()
+    facet: Literal["axis", "element", "dtype", "rank", "count"] = "axis"
+    element: int | None = None
+    size: int | str | None = None
+    omitted: int = 0  # steps cut from the middle of a very long path
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A cluster of a graph: a frame, a function or a module. A parent comes before its children."""
+
+    title: str
+    parent: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Vertex:
+    node: Node
+    group: int | None = None
+    role: Literal["focus", "call", "step", "context"] = "context"  # the focus is the failing node
+    merged: int = 0  # how many nodes it stands for, if it is a collapsed scope
+    cut: bool = False  # some of its operands are not shown
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    source: int
+    target: int
+    value: Value | None = None
+    kind: Literal["data", "call"] = "data"
+    origins: tuple[int, ...] = ()  # which of the diagnostic's origins run along it
+    skipped: int = 0  # nodes left out between its ends
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """The piece of a graph that a picture shows. Edges, vertices and groups refer to each other by index."""
+
+    vertices: tuple[Vertex, ...] = ()
+    edges: tuple[Edge, ...] = ()
+    groups: tuple[Group, ...] = ()
+    omitted: int = 0
+    caption: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    node: Node
+    operands: tuple[str, ...] = ()
+    callees: tuple[str, ...] = ()
+    depth: int | None = None  # on the stack, from 0
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """An evaluator's nodes, for the listing. A long one is cut around the node on the stack."""
+
+    call: Call
+    statements: tuple[Statement, ...] = ()
+    before: int = 0
+    after: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    """One fault. A note whose code is "undecided", or starts with "undecided.", marks what went unchecked."""
+
+    severity: Severity
+    code: str
+    message: str
+    help: str | None = None
+    node: Node | None = None
+    stack: tuple[Call, ...] = ()
+    operands: tuple[Operand, ...] = ()
+    origins: tuple[Lineage, ...] = ()
+    notes: tuple[str, ...] = ()
+    within: tuple[Node, ...] = ()  # nodes that enclose the failing one inside its evaluator
+    graph: Graph | None = None
+    listing: tuple[Body, ...] = ()

@@ -1,0 +1,102 @@
+"""The report itself, and its exports."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from anftrace.info.errors import InputError
+from anftrace.report.codec import decode, encode
+from anftrace.report.records import Body, Diagnostic, Graph
+
+if TYPE_CHECKING:
+    import networkx
+
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Report:
+    """Diagnostics, with all that is needed to show them elsewhere. A snapshot has a graph of its own."""
+
+    diagnostics: tuple[Diagnostic, ...] = ()
+    graph: Graph | None = None
+    listing: tuple[Body, ...] = ()
+
+    @property
+    def verdict(self) -> Literal["ok", "error", "undecided"]:
+        if any(diagnostic.severity == "error" for diagnostic in self.diagnostics):
+            return "error"
+        if any(diagnostic.code.partition(".")[0] == "undecided" for diagnostic in self.diagnostics):
+            return "undecided"
+        return "ok"
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, "verdict": self.verdict, **encode(self)})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Report:
+        """Read a saved report. Raises `InputError` for anything else."""
+        try:
+            data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+            if not isinstance(data, dict) or type(data.get("version")) is not int:
+                raise ValueError("it has no version")
+            if data["version"] > VERSION:
+                raise InputError(
+                    f"the report has version {data['version']}, and this anftrace reads up to {VERSION}; "
+                    "upgrade anftrace"
+                )
+            if data["version"] < 1 or "diagnostics" not in data:
+                raise ValueError("it has no diagnostics of a known version")
+            report: Report = decode(cls, data, "report")
+            _check_indices(report)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"not an anftrace report: {error}") from None
+        return report
+
+    def to_networkx(self) -> networkx.DiGraph[Any]:
+        """The nodes that the report holds, by name, with edges from producer to consumer.
+
+        A name that repeats gets a suffix, such as `add#2`.
+        """
+        import networkx
+
+        exported: networkx.DiGraph[Any] = networkx.DiGraph()
+        graphs = [self.graph] if self.graph else [d.graph for d in self.diagnostics if d.graph]
+        for graph in graphs:
+            keys = []
+            for vertex in graph.vertices:
+                key, count = vertex.node.name, 1
+                while key in exported:
+                    count += 1
+                    key = f"{vertex.node.name}#{count}"
+                keys.append(key)
+                node = vertex.node
+                exported.add_node(key, name=node.name, op=node.op, scope=node.scope, value=node.value)
+                exported.nodes[key].update(location=node.location, attributes=node.attributes, role=vertex.role)
+            for edge in graph.edges:
+                exported.add_edge(keys[edge.source], keys[edge.target], value=edge.value, kind=edge.kind)
+        return exported
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.verdict}, {[diagnostic.code for diagnostic in self.diagnostics]}>"
+
+
+def _check_indices(report: Report) -> None:
+    """Renderers follow these without looking."""
+    spans: list[tuple[int | None, int, int]] = []
+    graphs = [(report.graph, 0), *((d.graph, len(d.origins)) for d in report.diagnostics)]
+    for graph, origins in graphs:
+        if graph:
+            spans += [(group.parent, 0, index) for index, group in enumerate(graph.groups)]
+            spans += [(vertex.group, 0, len(graph.groups)) for vertex in graph.vertices]
+            spans += [(end, 0, len(graph.vertices)) for e in graph.edges for end in (e.source, e.target)]
+            spans += [(origin, 0, origins) for edge in graph.edges for origin in edge.origins]
+    for diagnostic in report.diagnostics:
+        for lineage in diagnostic.origins:
+            spans.append((lineage.operand, 0, len(diagnostic.operands)))
+            for index, step in enumerate(lineage.steps):
+                spans += [(source, index + 1, len(lineage.steps)) for source in step.sources]
+    if any(index is not None and not low <= index < high for index, low, high in spans):
+        raise ValueError("an index in it points at nothing")

@@ -1,0 +1,213 @@
+"""The stack and its hooks.
+
+Frames link to their parents and one `ContextVar` holds the innermost, so each thread and each asyncio
+task has a stack of its own, and sharing one costs nothing. The hooks are hot: they are written out flat,
+and whatever is rare goes to `_unwind`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
+from sys import exception as current_exception
+from typing import Any, Literal, ParamSpec, TypeVar, cast
+
+from anftrace.info.errors import TraceWarning
+from anftrace.tracing.adapter import Adapter
+from anftrace.tracing.observers import notify, observations
+from anftrace.tracing.trail import ensure_trail
+
+Kind = Literal["evaluator", "node", "attempt"]
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_KEPT_REJECTIONS = 4
+
+_top: ContextVar[Frame | None] = ContextVar("anftrace_top", default=None)
+_get_top, _set_top = _top.get, _top.set
+
+
+class Frame:
+    """One entry of the stack: an engine's object and its context. As a `with` block, it leaves itself."""
+
+    __slots__ = ("_handled", "_rejections", "ctx", "kind", "obj", "parent", "tracer")
+
+    kind: Kind
+    obj: Any
+    ctx: Any
+    tracer: Tracer
+    parent: Frame | None
+    _handled: BaseException | None  # being handled at enter, so no fault of this frame
+    _rejections: tuple[tuple[object, BaseException], ...]  # unset until an attempt under it ends
+
+    def __enter__(self) -> Frame:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None and _get_top() is self and not observations and self.kind != "attempt":
+            _set_top(self.parent)
+        else:
+            _unwind(self, error)
+
+    def __repr__(self) -> str:
+        return f"<Frame: {self.kind} of {self.tracer.name or 'an engine'}>"
+
+
+class Tracer:
+    """An engine's hooks. All tracers share the stack, and `adapter` is asked only when a report is made."""
+
+    __slots__ = ("adapter", "name")
+
+    def __init__(self, adapter: Adapter | None = None, *, name: str = "") -> None:
+        self.adapter = Adapter() if adapter is None else adapter
+        self.name = name
+
+    def enter_evaluator(self, evaluator: object, ctx: object = None) -> Frame:
+        """Begin a graph, function, branch or loop body."""
+        return self._enter("evaluator", evaluator, ctx)
+
+    def attempt(self, label: str) -> Frame:
+        """Begin something that may fail harmlessly, such as an overload. The caller catches its error.
+
+        The enclosing frame keeps the last few rejections for a report, until an attempt succeeds.
+        """
+        return self._enter("attempt", label, None)
+
+    def enter_node(self, node: object, ctx: object = None) -> Frame:
+        """Begin one operation or call."""
+        frame = Frame()
+        frame.kind = "node"
+        frame.obj = node
+        frame.ctx = ctx
+        frame.tracer = self
+        frame.parent = _get_top()
+        frame._handled = current_exception()
+        _set_top(frame)
+        if observations:
+            notify("on_enter", frame)
+        return frame
+
+    def _enter(self, kind: Kind, obj: object, ctx: object) -> Frame:
+        frame = Frame()
+        frame.kind, frame.obj, frame.ctx, frame.tracer = kind, obj, ctx, self
+        frame.parent, frame._handled = _get_top(), current_exception()
+        _set_top(frame)
+        if observations:
+            notify("on_enter", frame)
+        return frame
+
+    def leave(self, frame: Frame | None = None, error: BaseException | None = None) -> None:
+        """End `frame`, by default this tracer's innermost. In `finally`, an unwinding error is noticed."""
+        top = _get_top()
+        if frame is None:
+            frame = top
+            while frame is not None and frame.tracer is not self:
+                frame = frame.parent
+        if error is None:
+            error = current_exception()
+            if frame is not None and error is frame._handled:
+                if frame is top and not observations and frame.kind != "attempt":
+                    _set_top(frame.parent)
+                    return
+                error = None
+        _unwind(frame, error)
+
+
+def _unwind(frame: Frame | None, error: BaseException | None) -> None:
+    """Leave `frame`, and the frames inside it whose leave was skipped."""
+    inside = None if frame is None else _frames_above(frame)
+    if frame is None or inside is None:
+        if error is None:
+            warnings.warn("leave without a matching enter; nothing was popped", TraceWarning, stacklevel=3)
+        return
+    _set_top(frame.parent)
+    _record_exits([*inside, frame], error)
+    if frame.kind == "attempt" and frame.parent is not None:
+        kept = () if error is None else (*rejections(frame.parent), (frame.obj, error))
+        frame.parent._rejections = kept[-_KEPT_REJECTIONS:]
+
+
+def _frames_above(base: Frame | None) -> list[Frame] | None:
+    """The live frames inside `base`, innermost first, or None if it isn't live."""
+    frames = []
+    frame = _get_top()
+    while frame is not base:
+        if frame is None:
+            return None
+        frames.append(frame)
+        frame = frame.parent
+    return frames
+
+
+def _record_exits(frames: list[Frame], error: BaseException | None) -> None:
+    if error is not None and frames:
+        ensure_trail(error).frames += frames
+    if observations:
+        for frame in frames:
+            notify("on_leave", frame, error)
+
+
+def rejections(frame: Frame) -> tuple[tuple[object, BaseException], ...]:
+    return getattr(frame, "_rejections", ())
+
+
+def entered_while_handling(frame: Frame, error: BaseException) -> bool:
+    return frame._handled is error
+
+
+def stack(kind: Literal["evaluator", "node"] | None = None) -> list[Frame]:
+    """The live frames, outermost first: all of them, or those of one kind."""
+    if kind not in (None, "evaluator", "node"):
+        raise ValueError(f'kind is "evaluator" or "node", not {kind!r}')
+    return [frame for frame in reversed(_frames_above(None) or []) if kind in (None, frame.kind)]
+
+
+def clear() -> None:
+    """Drop the frames of this thread or task."""
+    frames = _frames_above(None) or []
+    _set_top(None)
+    _record_exits(frames, None)
+
+
+class _Visit:
+    """A stay on another stack, from its making to the end of its `with` block."""
+
+    def __init__(self, base: Frame | None, *, reentered: bool) -> None:
+        self._base, self._home = base, _get_top()
+        self._own = [base] if reentered and base is not None else []
+        _set_top(base)
+        for frame in self._own:
+            notify("on_enter", frame)
+
+    def __enter__(self) -> Frame | None:
+        return self._base
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        abandoned = _frames_above(self._base)
+        if abandoned is not None:
+            _record_exits(abandoned + self._own, error)
+        # A frame that was left during the visit must not come back to life.
+        if abandoned is not None or self._home is not self._base:
+            _set_top(self._home)
+
+
+def resume(frame: Frame) -> _Visit:
+    """Go back into `frame`, with the stack that it had, for a `with` block around a generator's step."""
+    return _Visit(frame, reentered=True)
+
+
+def bind(fn: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Wrap `fn` to run under the frames that are live now, in whichever thread calls it."""
+    base = _get_top()
+
+    def bound(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with _Visit(base, reentered=False):
+            return fn(*args, **kwargs)
+
+    async def bound_coroutine(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+        with _Visit(base, reentered=False):
+            return await cast(Any, fn(*args, **kwargs))
+
+    return cast(Any, functools.wraps(fn)(bound_coroutine if inspect.iscoroutinefunction(fn) else bound))  # type: ignore[no-any-return]

@@ -1,0 +1,47 @@
+"""What an exception gathers as it unwinds. It is kept on the exception, so it dies with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+from anftrace.tracing.adapter import Facet, Ref
+
+if TYPE_CHECKING:
+    from anftrace.tracing.stack import Frame
+
+Blame = tuple[int | Ref, Facet]
+_Error = TypeVar("_Error", bound=BaseException)
+_ATTRIBUTE = "_anftrace_trail"
+
+
+@dataclass
+class Trail:
+    frames: list[Frame] = field(default_factory=list)  # innermost first
+    code: str | None = None
+    blame: tuple[Blame, ...] = ()
+    help: str | None = None
+    remote: str | None = None  # the report, as JSON, of the frames that stayed in another process
+    announced: bool = False
+
+
+def trail_of(error: BaseException) -> Trail | None:
+    return vars(error).get(_ATTRIBUTE)
+
+
+def ensure_trail(error: BaseException) -> Trail:
+    # Through `vars`, because a frozen exception refuses `setattr`.
+    trail: Trail = vars(error).setdefault(_ATTRIBUTE, Trail())
+    return trail
+
+
+def annotate(
+    error: _Error, *, code: str | None = None, blame: Iterable[Blame] = (), help: str | None = None
+) -> _Error:
+    """Say more about an error, and return it. `blame` pairs operands, by index or `Ref`, with facets."""
+    trail = ensure_trail(error)
+    trail.code = code or trail.code
+    trail.blame = tuple(blame) or trail.blame
+    trail.help = help or trail.help
+    return error
