@@ -123,6 +123,7 @@ class Statement:
     operands: tuple[str, ...] = ()
     callees: tuple[str, ...] = ()
     depth: int | None = None  # on the stack, from 0
+    result: str | None = None  # what its users call it, where that is not the name of the node
 
 
 @dataclass(frozen=True, slots=True)

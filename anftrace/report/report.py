@@ -74,7 +74,9 @@ class Report:
                 keys.append(key)
                 node = vertex.node
                 exported.add_node(key, name=node.name, op=node.op, scope=node.scope, value=node.value)
-                exported.nodes[key].update(location=node.location, attributes=node.attributes, role=vertex.role)
+                exported.nodes[key].update(
+                    location=node.location, attributes=node.attributes, role=vertex.role
+                )
             for edge in graph.edges:
                 exported.add_edge(keys[edge.source], keys[edge.target], value=edge.value, kind=edge.kind)
         return exported

@@ -1,0 +1,260 @@
+"""A report for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from anftrace.info.location import Location, callers
+from anftrace.info.text import cells, displayed, plural, printable, shorten
+from anftrace.render.excerpt import Mark, can_mark, excerpt, short_path
+from anftrace.render.story import blamed_part, stories
+from anftrace.report.folding import Fold, fold
+from anftrace.report.records import SOURCE_OPS, Call, Diagnostic, Node, Step
+from anftrace.report.report import Report
+
+_STYLES = {"error": "1;31", "warning": "1;33", "note": "1;32", "help": "1;36", "strong": "1", "faint": "2"}
+_STYLES |= {"gutter": "1;34", "-": "1;34", "^": "1;31"}
+_MAX_SHOWN = 20
+_MAX_OPERANDS = 6
+_MAX_MESSAGE_LINES = 8
+_MAX_CALLERS = 5
+
+
+def format_text(report: Report, *, color: bool = False, width: int = 100) -> str:
+    """The report as text, errors first. Colour never carries meaning alone."""
+    ordered = sorted(report.diagnostics, key=lambda d: ("error", "warning", "note").index(d.severity))
+    blocks = ["\n".join(_Page(d, color, max(width, 40)).lines()).rstrip() for d in ordered[:_MAX_SHOWN]]
+    if len(ordered) > _MAX_SHOWN:
+        blocks.append(f"... and {len(ordered) - _MAX_SHOWN:,} more, which the JSON report holds")
+    if summary := _summary(report):
+        blocks.append(summary)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _summary(report: Report) -> str:
+    counts = Counter(
+        "undecided" if d.code.partition(".")[0] == "undecided" else d.severity for d in report.diagnostics
+    )
+    if (len(report.diagnostics) == 1 and counts["error"]) or any(
+        d.code == "stack" for d in report.diagnostics
+    ):
+        return ""
+    parts = [plural(counts["error"], "error") if counts["error"] else "no error found"]
+    if counts["warning"]:
+        parts.append(plural(counts["warning"], "warning"))
+    if counts["undecided"]:
+        parts.append(f"{plural(counts['undecided'], 'place')} could not be checked")
+    return ("" if counts["error"] else f"{report.verdict}: ") + ", ".join(parts)
+
+
+class _Page:
+    """One diagnostic: the headline and the failing line, the stack, then notes and help."""
+
+    def __init__(self, diagnostic: Diagnostic, color: bool, width: int) -> None:
+        self.diagnostic, self.color, self.width = diagnostic, color, width
+        self.stories = stories(diagnostic)
+        shown = [node for node in (diagnostic.node, *(story.step for story in self.stories)) if node]
+        numbers = [n.location.end_line or n.location.line or 0 for n in shown if n.location]
+        self.gutter = max(len(str(max(numbers, default=0))), 2)
+
+    def paint(self, style: str, text: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.color and text else text
+
+    def lines(self) -> Iterator[str]:
+        diagnostic = self.diagnostic
+        code = f"[{printable(shorten(diagnostic.code, 60))}]"
+        yield from self.remark(diagnostic.severity, diagnostic.message, code=code, style="strong")
+        if diagnostic.node:
+            yield from self.failing_node(diagnostic.node)
+        stack = list(self.stack())
+        if stack:
+            yield from ("", self.paint("strong", "inference stack (innermost last)"), *stack)
+        if self.stories or (stack and (diagnostic.notes or diagnostic.help)):
+            yield ""
+        for sentence, step in self.stories:
+            yield from self.remark("note", sentence)
+            if step:
+                yield from self.step(step)
+        for note in diagnostic.notes:
+            yield from self.remark("note", note)
+        if diagnostic.help:
+            yield from self.remark("help", diagnostic.help)
+
+    def remark(self, kind: str, text: str, *, code: str = "", style: str | None = None) -> Iterator[str]:
+        head = f"{kind}{code}: "
+        first, *rest = [displayed(line).rstrip() for line in text.splitlines() if line.strip()] or [""]
+        wrapper = textwrap.TextWrapper(self.width, subsequent_indent="      ", break_on_hyphens=False)
+        wrapper.break_long_words, wrapper.initial_indent = False, " " * len(head)
+        lines = wrapper.wrap(first) or [""]
+        wrapper.initial_indent = wrapper.subsequent_indent
+        lines += [part for line in rest for part in wrapper.wrap(line)]
+        if len(lines) > _MAX_MESSAGE_LINES:
+            lines[_MAX_MESSAGE_LINES - 1 :] = [wrapper.subsequent_indent + "..."]
+        first = lines[0].lstrip()
+        yield f"{self.paint(kind, kind + code)}: {self.paint(style, first) if style else first}"
+        yield from lines[1:]
+
+    def arrow(self, text: str) -> str:
+        return f"{' ' * self.gutter}{self.paint('gutter', '-->')} {printable(text)}"
+
+    def aside(self, text: str, sign: str = "=") -> str:
+        return f"{' ' * self.gutter} {self.paint('gutter', sign)} {printable(shorten(text, 2 * self.width))}"
+
+    def excerpt(self, main: Mark, char: str, others: Sequence[Mark] = ()) -> list[str]:
+        return excerpt(main, char, others, gutter=self.gutter, width=self.width, paint=self.paint)
+
+    def failing_node(self, node: Node) -> Iterator[str]:
+        diagnostic, location = self.diagnostic, node.location
+        function = diagnostic.stack[-1].name if diagnostic.stack else None
+        yield self.arrow(_place(node, function))
+        labels = self.operand_labels()
+        marked = {i for i in labels if location and can_mark(diagnostic.operands[i].use, location)}
+        if location:
+            uses = [Mark(use, labels[i]) for i in sorted(marked) if (use := diagnostic.operands[i].use)]
+            yield from self.excerpt(Mark(location), "^", uses)
+        if node.op not in SOURCE_OPS and not (
+            location and location.text and location.col and len(marked) == len(labels)
+        ):
+            names = [operand.name for operand in diagnostic.operands]
+            yield self.aside(statement(node, names), "=" if location and location.text else "|")
+        for index in sorted(labels.keys() - marked):
+            yield self.aside(f"  {diagnostic.operands[index].name}: {labels[index]}", " ")
+        if node.attributes:
+            facts = [f"{key}: {value}" for key, value in node.attributes.items() if key != "dynamic axes"]
+            yield from [self.aside(", ".join(facts))] if facts else []
+
+    def operand_labels(self) -> dict[int, str]:
+        """What to say of each operand worth a line. The blamed ones come first in the choice."""
+        diagnostic = self.diagnostic
+        blamed = [lineage.operand for lineage in diagnostic.origins]
+        typed = [
+            index for index, operand in enumerate(diagnostic.operands) if operand.value or operand.producer
+        ]
+        labels = {}
+        for index in list(dict.fromkeys(blamed + typed))[:_MAX_OPERANDS]:
+            operand = diagnostic.operands[index]
+            parts = [str(operand.value)] if operand.value else []
+            parts += [part for o in diagnostic.origins if o.operand == index and (part := blamed_part(o))]
+            if (
+                not diagnostic.origins
+                and (producer := operand.producer)
+                and (parts or producer.name != operand.name)
+            ):
+                parts += _made_by(producer, operand.name, diagnostic.node)
+            if parts:
+                labels[index] = ", ".join(parts)
+        return labels
+
+    def step(self, step: Step) -> Iterator[str]:
+        if step.location is None:
+            return
+        yield self.arrow(_place(step, self.function_at(step.location)))
+        label = f"{step.before} -> {step.value}" if step.before and step.value else str(step.value or "")
+        if step.formula and len(step.sources) == 1:
+            label += f"; {step.formula} = {step.size}"
+        yield from self.excerpt(Mark(step.location, label), "-")
+
+    def function_at(self, location: Location) -> str | None:
+        """The frame that stands on this very line, for an engine whose locations name no function."""
+        here = location.file, location.line
+        calls = self.diagnostic.stack[-50:]
+        return next(
+            (c.name for c in calls if c.location and (c.location.file, c.location.line) == here), None
+        )
+
+    def stack(self) -> Iterator[str]:
+        diagnostic, calls = self.diagnostic, self.diagnostic.stack
+        inlined = bool(diagnostic.node and diagnostic.node.location and diagnostic.node.location.caller)
+        if diagnostic.severity != "error" and diagnostic.code != "stack" and len(calls) < 2 and not inlined:
+            return
+        rows: list[tuple[str, Location | None]] = []
+        previous = None
+        for entry in fold(calls):
+            if isinstance(entry, Fold):
+                rows.append((self.paint("faint", f"  ... {entry.text}"), None))
+                previous = None
+                continue
+            call = calls[entry]
+            rows.append((self.call(call, previous), None))
+            previous = call
+            if call.location:
+                rows += self.callers(call.location)
+                is_shown_above = diagnostic.node and call.location == diagnostic.node.location
+                if entry < len(calls) - 1 or not is_shown_above:
+                    rows.append(("", call.location))
+        rows += [(f"  in `{printable(node.name)}`", node.location) for node in diagnostic.within]
+        yield from self.aligned(rows)
+
+    def call(self, call: Call, previous: Call | None) -> str:
+        arguments = [printable(str(argument)) for argument in call.arguments]
+        if previous and len(arguments) > 1 and call.arguments == previous.arguments:
+            arguments = ["same arguments"]
+        name = printable(shorten(call.name, self.width))
+        room, kept = self.width - len(name) - 4, 0
+        while kept < len(arguments) and (room := room - len(arguments[kept]) - 2) > (
+            0 if kept else -self.width
+        ):
+            kept += 1
+        rest = [f"... {len(arguments) - kept} more"] if kept < len(arguments) else []
+        facts = "".join(f"  [{printable(f'{key}: {value}')}]" for key, value in call.attributes.items())
+        return f"  {self.paint('strong', name)}({', '.join(arguments[:kept] + rest)}){facts}"
+
+    def callers(self, location: Location) -> list[tuple[str, Location | None]]:
+        """The calls that an exporter or an inliner flattened away, outermost first."""
+        sites = [
+            Call(site.function or "", location=site) for site in (*reversed(callers(location)), location)
+        ]
+        rows: list[tuple[str, Location | None]] = []
+        for entry in fold(sites, limit=_MAX_CALLERS + 1)[:-1]:
+            if isinstance(entry, Fold):
+                rows.append((self.paint("faint", f"    ... {entry.text}"), None))
+            elif (site := sites[entry].location) and (location.in_library or not site.in_library):
+                rows.append(("", site))
+        return rows
+
+    def aligned(self, rows: list[tuple[str, Location | None]]) -> Iterator[str]:
+        def place(location: Location) -> str:
+            return short_path(Location(location.file, location.line))
+
+        column = max((cells(place(location)) for _, location in rows if location), default=0)
+        for text, location in rows:
+            if text:
+                yield text
+            if location:
+                source = displayed((location.text or "").partition("\n")[0].strip())
+                source = source or (f"in {printable(location.function)}" if location.function else "")
+                source = shorten(source, max(self.width - column - 6, 40)) + (
+                    "  (file changed)" if location.caveat else ""
+                )
+                padding = " " * (column - cells(place(location)))
+                yield f"    {self.paint('gutter', place(location))}{padding}  {source}".rstrip()
+
+
+def statement(node: Node, operands: Sequence[str]) -> str:
+    """A node as a line of IR."""
+    if node.op is None and not operands:
+        return node.name
+    names = operands if len(operands) <= 12 else [*operands[:10], f"... {len(operands) - 10} more"]
+    head = node.name if node.op in (None, node.name) else f"{node.name} = {node.op}"
+    return f"{head}({', '.join(names)})"
+
+
+def _place(node: Node, function: str | None) -> str:
+    where = short_path(node.location) if node.location else f"`{node.name}`"
+    function = (node.location and node.location.function) or function
+    inside = f" in {function}" if function and function != node.name else ""
+    return where + inside + (f" (module {node.scope})" if node.scope else "")
+
+
+def _made_by(producer: Node, operand: str, failing: Node | None) -> list[str]:
+    """Where an operand was made, for when no origin says more."""
+    if producer.op in SOURCE_OPS:
+        return [] if producer.name == operand else [f"from {producer.op} `{producer.name}`"]
+    here, there = failing and failing.location, producer.location
+    if there and there.line:
+        if here and here.file == there.file:
+            return [] if here.line == there.line else [f"from `{producer.name}` on line {there.line}"]
+        return [f"from `{producer.name}` at {short_path(Location(there.file, there.line))}"]
+    return [] if producer.name == operand else [f"from `{producer.name}`"]

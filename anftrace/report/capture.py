@@ -1,0 +1,190 @@
+"""Reports from exceptions and from the live stack."""
+
+from __future__ import annotations
+
+import copyreg
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from anftrace.info.text import message_of, shorten
+from anftrace.report.diagnose import diagnose
+from anftrace.report.records import Diagnostic, Severity
+from anftrace.report.report import Report
+from anftrace.tracing.observers import notify
+from anftrace.tracing.stack import Frame, entered_while_handling, stack
+from anftrace.tracing.trail import Blame, Trail, trail_of
+
+# Reading a graph costs time in its size, so only the first few diagnostics of a severity get one.
+_MAX_DRAWN = 8
+_LONGEST_MESSAGE = 4000
+
+
+def capture(error: BaseException | None = None) -> Report:
+    """The report of an error, with a diagnostic per member of a group. With no error: the live stack."""
+    if error is None:
+        return Report((diagnose(Diagnostic("note", "stack", "the inference stack"), stack(), ()),))
+    diagnostics = []
+    for layers in _members(error):
+        diagnostics.append(_diagnose_error(layers, "error", Trail(), draw=len(diagnostics) < _MAX_DRAWN))
+        trails = _trails(layers)
+        if trails and not trails[-1].announced:
+            trails[-1].announced = True
+            notify("on_diagnostic", diagnostics[-1])
+    return Report(tuple(diagnostics))
+
+
+class Collector:
+    """Gathers the diagnostics of an engine that goes on after a fault."""
+
+    def __init__(self) -> None:
+        self._diagnostics: list[Diagnostic] = []
+        self._counts = {"error": 0, "warning": 0, "note": 0}
+
+    def add(
+        self,
+        error_or_message: BaseException | str,
+        *,
+        severity: Severity = "error",
+        code: str | None = None,
+        blame: Iterable[Blame] = (),
+        help: str | None = None,
+        notes: Iterable[str] = (),
+    ) -> None:
+        """Record a fault with the stack as it is now, or as the exception left it.
+
+        What could not be checked is a "note" whose code is "undecided" or starts with "undecided.".
+        """
+        if severity not in self._counts:
+            raise ValueError(f'severity is "error", "warning" or "note", not {severity!r}')
+        self._counts[severity] += 1
+        draw = self._counts[severity] <= _MAX_DRAWN
+        said = Trail(code=code, blame=tuple(blame), help=help)
+        if isinstance(error_or_message, BaseException):
+            found = [_diagnose_error(e, severity, said, draw=draw) for e in _members(error_or_message)]
+        else:
+            message = shorten(str(error_or_message), _LONGEST_MESSAGE)
+            bare = Diagnostic(severity, code or "inference", message, help)
+            found = [diagnose(bare, stack(), said.blame, draw=draw)]
+        remarks = tuple(notes)
+        for diagnostic in found:
+            self._diagnostics.append(replace(diagnostic, notes=remarks + diagnostic.notes))
+            notify("on_diagnostic", self._diagnostics[-1])
+
+    def report(self) -> Report:
+        return Report(tuple(self._diagnostics))
+
+
+def _members(error: BaseException) -> Iterator[list[BaseException]]:
+    """Each failure in an error, as its layers: the groups and wrappers around it, outermost first."""
+    pending = [[error]]
+    while pending:
+        layers = pending.pop()
+        while not isinstance(layers[-1], BaseExceptionGroup) and (wrapped := _wrapped(layers)):
+            layers += wrapped
+        if isinstance(group := layers[-1], BaseExceptionGroup):
+            # A member that was re-raised beside its group leads back to it.
+            inner = [member for member in group.exceptions if not any(member is layer for layer in layers)]
+            pending += [[*layers, member] for member in reversed(inner)]
+            if inner:
+                continue
+        yield layers
+
+
+def _wrapped(layers: list[BaseException]) -> list[BaseException]:
+    """The chain of causes down to the next error that knows more of where the last layer failed."""
+    seen = set(map(id, layers))
+    chain: list[BaseException] = []
+    error = layers[-1]
+    own = trail_of(error)
+    while (inner := error.__cause__ if error.__cause__ is not None else error.__context__) is not None:
+        if id(inner) in seen:
+            break
+        seen.add(id(inner))
+        chain.append(inner)
+        trail = trail_of(inner)
+        if trail and (trail.frames or trail.remote):
+            return chain if own is None or _lies_inside(trail, own, inner) else []
+        if isinstance(inner, BaseExceptionGroup) and error.__cause__ is inner:
+            return chain
+        error = inner
+    return []
+
+
+def _lies_inside(inner: Trail, outer: Trail, inner_error: BaseException) -> bool:
+    """Whether one failure was wrapped by the other, and isn't just an earlier one that was dealt with."""
+    if outer.remote or not outer.frames:
+        return not outer.remote
+    if entered_while_handling(outer.frames[0], inner_error):
+        return False
+    frames = _frames([inner])
+    if any(frame is outer.frames[0] for frame in frames):
+        # A rejected attempt is told of as one, and is not where the engine gave up.
+        return all(frame.kind != "attempt" for frame in frames[frames.index(outer.frames[0]) + 1 :])
+    return not frames or frames[0] is not _frames([outer])[0]
+
+
+def _trails(layers: list[BaseException]) -> list[Trail]:
+    return [trail for layer in layers if (trail := trail_of(layer))]
+
+
+def _frames(trails: list[Trail], live: Iterable[Frame] = ()) -> list[Frame]:
+    """The frames of nested trails and those around them, outermost first, each once."""
+    ordered: dict[Frame, None] = dict.fromkeys(live)
+    for trail in trails:
+        for exited in reversed(trail.frames):
+            new = []
+            frame: Frame | None = exited
+            while frame is not None and frame not in ordered:
+                new.append(frame)
+                frame = frame.parent
+            ordered.update(dict.fromkeys(reversed(new)))
+    return list(ordered)
+
+
+def _diagnose_error(
+    layers: list[BaseException], severity: Severity, said: Trail, *, draw: bool
+) -> Diagnostic:
+    trails = _trails(layers)
+    remote = next((trail.remote for trail in trails if trail.remote), None)
+    live = stack()
+    if remote or any(trail.frames for trail in trails):
+        # Live frames count only if the error is on its way through them, as from a worker.
+        is_unwinding = sys.exception() is layers[0]
+        live = [frame for frame in live if is_unwinding and not entered_while_handling(frame, layers[0])]
+    error = layers[-1]
+    voices = [said, *trails]
+    wrappers = [layer for layer in layers[:-1] if not isinstance(layer, BaseExceptionGroup)]
+    bare = Diagnostic(
+        severity,
+        next((voice.code for voice in voices if voice.code), type(error).__name__),
+        shorten(message_of(error), _LONGEST_MESSAGE),
+        next((voice.help for voice in voices if voice.help), None),
+        notes=tuple(
+            f"raised again as {type(e).__name__}: {shorten(message_of(e), 300)}" for e in wrappers[:1]
+        ),
+    )
+    blame = next((voice.blame for voice in voices if voice.blame), ())
+    here = diagnose(bare, _frames(trails, live), () if remote else blame, draw=draw and not remote)
+    if remote is None:
+        return here
+    there = Report.from_json(remote).diagnostics[0]
+    said_here = {name: getattr(here, name) for name in ("severity", "code", "message", "help")}
+    return replace(there, stack=here.stack + there.stack, notes=there.notes + here.notes, **said_here)
+
+
+def _reduce_trail(trail: Trail) -> tuple[Any, ...]:
+    """Frames hold an engine's objects, which may not pickle, so what crosses to a process is their report."""
+    remote = trail.remote
+    if trail.frames:
+        bare = Diagnostic("error", "", "")
+        diagnostic = diagnose(bare, _frames([trail]), () if remote else trail.blame)
+        if remote:
+            there = Report.from_json(remote).diagnostics[0]
+            diagnostic = replace(there, stack=diagnostic.stack + there.stack)
+        remote = Report((diagnostic,)).to_json()
+    return Trail, ([], trail.code, (), trail.help, remote)
+
+
+copyreg.pickle(Trail, _reduce_trail)

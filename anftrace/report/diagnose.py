@@ -1,0 +1,125 @@
+"""From frames to a diagnostic: the one place where an engine's live objects become records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from anftrace.info.text import describe, message_of, shorten
+from anftrace.report.bodies import read_bodies
+from anftrace.report.cut import Level, cut
+from anftrace.report.folding import fold
+from anftrace.report.origins import Visit, follow, lineage
+from anftrace.report.reader import Item, Reader, checked_facet
+from anftrace.report.records import Diagnostic, Operand
+from anftrace.tracing.adapter import Facet, Ref
+from anftrace.tracing.stack import Frame, rejections
+from anftrace.tracing.trail import Blame
+
+_MAX_ENCLOSING = 6
+_MAX_REMARKS = 6
+_MAX_BLAMED = 8
+_LONGEST_BODY = 300
+
+
+def diagnose(
+    bare: Diagnostic, frames: Sequence[Frame], blame: Sequence[Blame], *, draw: bool = True
+) -> Diagnostic:
+    """Fill in what `frames` (outermost first) tell. Without `draw`, leave out the graph and the listing."""
+    reader = Reader()
+    try:
+        diagnostic = _diagnose(reader, bare, frames, blame, draw)
+    except Exception as error:  # The user's error must come out, whatever the engine handed us.
+        diagnostic = bare
+        reader.problems["capture"] = (
+            f"the stack could not be read ({type(error).__name__}: {message_of(error)})"
+        )
+    return replace(diagnostic, notes=(*diagnostic.notes, *_attempts(frames), *reader.problems.values()))
+
+
+def _diagnose(
+    reader: Reader, bare: Diagnostic, frames: Sequence[Frame], blame: Sequence[Blame], draw: bool
+) -> Diagnostic:
+    levels: list[Level] = []
+    nodes: list[Item] = []
+    failing = None
+    for frame in frames:
+        if frame.kind == "evaluator":
+            nodes = []
+            levels.append(Level(Item.of(frame), nodes))
+        elif frame.kind == "node":
+            failing = Item.of(frame)
+            nodes.append(failing)
+    calls = tuple(reader.call(level.evaluator, level.nodes[-1] if level.nodes else None) for level in levels)
+    if failing is None:
+        return replace(bare, stack=calls, node=reader.node(levels[-1].evaluator) if levels else None)
+
+    operands = reader.refs(failing, "operands")
+    blamed = _blamed(reader, failing, operands, blame)
+    paths: list[list[Visit]] = [follow(reader, operands[index], facet) for index, facet in blamed]
+    diagnostic = replace(
+        bare,
+        node=reader.node(failing),
+        stack=calls,
+        within=tuple(map(reader.node, nodes[-1 - _MAX_ENCLOSING : -1])),
+        operands=tuple(
+            Operand(
+                reader.name(item), reader.value(item), reader.node(reader.producer(item)), reader.use(item)
+            )
+            for item in operands
+        ),
+        origins=tuple(lineage(reader, index, path) for (index, _), path in zip(blamed, paths)),
+    )
+    if not draw:
+        return diagnostic
+    shown = [entry for entry in fold(calls, limit=16) if isinstance(entry, int)]
+    depths = {reader.key(node): depth for depth in shown for node in levels[depth].nodes}
+    return replace(
+        diagnostic,
+        graph=cut(reader, levels, calls, failing, operands, paths),
+        listing=read_bodies(reader, [levels[i].evaluator for i in shown], depths, longest=_LONGEST_BODY),
+    )
+
+
+def _blamed(
+    reader: Reader, failing: Item, operands: list[Item], blame: Sequence[Blame]
+) -> list[tuple[int, Facet]]:
+    """Blame by operand index. A blamed `Ref` that is no operand yet is added to `operands`."""
+    found: dict[tuple[int, Facet], None] = {}
+    for entry in blame[:_MAX_BLAMED]:
+        try:
+            operand, facet = entry
+            if isinstance(operand, Ref):
+                item = failing.beside(operand)
+                known = [(reader.key(other), other.ref.output) for other in operands]
+                if (identity := (reader.key(item), operand.output)) not in known:
+                    known.append(identity)
+                    operands.append(item)
+                operand = known.index(identity)
+            found[range(len(operands))[operand], checked_facet(facet)] = None
+        except (IndexError, TypeError, ValueError):
+            if operands:  # An adapter that lists no operands has made no mistake.
+                reader.problems["blame"] = "the engine blamed an operand or a facet that doesn't exist"
+    return list(found)
+
+
+def _attempts(frames: Sequence[Frame]) -> list[str]:
+    remarks = []
+    for position, frame in enumerate(frames):
+        if frame.kind == "attempt":
+            remarks.append(f"while trying `{_label(frame.obj)}`")
+        # The attempt that this very error came through is on the stack, and is told of there.
+        inner = frames[position + 1 : position + 2]
+        for label, error in rejections(frame):
+            if not (inner and inner[0].kind == "attempt" and inner[0].obj is label):
+                remarks.append(
+                    f"`{_label(label)}` was rejected: {shorten(message_of(error).splitlines()[0], 200)}"
+                )
+    return remarks[-_MAX_REMARKS:]
+
+
+def _label(label: object) -> str:
+    try:
+        return describe(label)
+    except Exception:
+        return f"<{type(label).__name__}>"

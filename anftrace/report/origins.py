@@ -1,0 +1,167 @@
+"""Following a blamed facet back to where it was set, along what the adapter says and nothing else."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from anftrace.info.value import Dim, Value
+from anftrace.report.reader import Item, Reader
+from anftrace.report.records import SOURCE_OPS, Lineage, Step
+from anftrace.tracing.adapter import Facet
+
+_MAX_VISITS = 1_000_000
+_MAX_STEPS = 200
+_MAX_BRANCHES = 16
+
+
+@dataclass(eq=False, slots=True)
+class Visit:
+    """One facet of one node's output, on the way back."""
+
+    item: Item
+    key: Hashable
+    facet: Facet
+    value: Value | None
+    size: Dim
+    known: bool = False
+    formula: str | None = None
+    sources: list[Visit] = field(default_factory=list)
+
+    @property
+    def effect(self) -> Literal["set", "moved", "changed", "unknown"] | None:
+        """What the node did to the facet; None if it only passed it on."""
+        if not self.sources:
+            return "set" if self.known else "unknown"
+        main = self.sources[0]
+        if self.formula is not None and (
+            len(self.sources) > 1 or self.size is None or self.size != main.size or self.facet != main.facet
+        ):
+            return "changed"
+        return None if any(source.facet == self.facet for source in self.sources) else "moved"
+
+
+def follow(reader: Reader, start: Item, facet: Facet) -> list[Visit]:
+    """Everything that a facet came through. Each visit stands before its sources, loops aside."""
+    visits: dict[Hashable, Visit] = {}
+
+    def visit_of(item: Item, facet: Facet) -> Visit:
+        item = reader.producer(item)
+        key, value = reader.key(item), reader.value(item)
+        if isinstance(facet, int) and facet < 0 and value and value.shape:
+            facet += len(value.shape)
+        identity = key, item.ref.output, facet
+        if identity not in visits:
+            visits[identity] = Visit(item, key, facet, value, _size(value, facet))
+        return visits[identity]
+
+    def expand(visit: Visit) -> None:
+        if answer := reader.origin(visit.item, visit.facet):
+            origin, sources = answer
+            visit.known, visit.formula = True, None if origin.formula is None else str(origin.formula)
+            visit.sources = [visit_of(*source) for source in sources]
+            if isinstance(origin.size, int | str):
+                visit.size = origin.size
+        elif visit.facet == "count" and visit.value and visit.value.shape:
+            visit.known = True
+            visit.sources = [visit_of(visit.item, axis) for axis in range(len(visit.value.shape))]
+        else:
+            visit.known = reader.op(visit.item) in SOURCE_OPS
+
+    finished: list[Visit] = []
+    entered: set[Visit] = set()
+    pending = [(visit_of(start, facet), False)]
+    while pending:
+        visit, is_done = pending.pop()
+        if is_done:
+            finished.append(visit)
+        elif visit not in entered:
+            entered.add(visit)
+            if len(visits) < _MAX_VISITS:
+                expand(visit)
+            # The main source is finished last, so that it comes first once the order is reversed.
+            pending += [(visit, True), *((source, False) for source in visit.sources)]
+    return finished[::-1]
+
+
+def nearest_kept(path: list[Visit], is_kept: Callable[[Visit], bool]) -> dict[Visit, dict[Visit, int]]:
+    """For each visit, the first kept visits behind it, with how many lie between."""
+    behind: dict[Visit, dict[Visit, int]] = {}
+    for visit in reversed(path):
+        found: dict[Visit, int] = {}
+        for source in visit.sources:
+            if source not in behind:  # the way back into a loop
+                continue
+            reached = {source: 0} if is_kept(source) else {v: n + 1 for v, n in behind[source].items()}
+            for kept, between in reached.items():
+                if len(found) < _MAX_BRANCHES:
+                    found.setdefault(kept, between)
+        behind[visit] = found
+    return behind
+
+
+def lineage(reader: Reader, operand: int, path: list[Visit]) -> Lineage:
+    """The record of a path: only the steps that set, moved or changed the facet."""
+    steps = [visit for visit in path if is_step(visit)]
+    omitted = max(len(steps) - _MAX_STEPS, 0)
+    if omitted:
+        steps = steps[: _MAX_STEPS // 2] + steps[-_MAX_STEPS // 2 :]
+    position = {visit: index for index, visit in enumerate(steps)}
+    behind = nearest_kept(path, position.__contains__)
+    kind, index = _split(path[0].facet)
+    return Lineage(
+        operand,
+        index if kind == "axis" else None,
+        tuple(_step(reader, visit, tuple(position[source] for source in behind[visit])) for visit in steps),
+        kind,
+        index if kind == "element" else None,
+        path[0].size,
+        omitted,
+    )
+
+
+def is_step(visit: Visit) -> bool:
+    # A count is only the product of its node's own axes, and no doing of that node.
+    is_product = visit.facet == "count" and visit.sources and visit.sources[0].key == visit.key
+    return visit.effect is not None and not is_product
+
+
+def _step(reader: Reader, visit: Visit, sources: tuple[int, ...]) -> Step:
+    node = reader.node(visit.item)
+    kind, index = _split(visit.facet)
+    sizes = {
+        str(i): "?" if source.size is None else str(source.size) for i, source in enumerate(visit.sources)
+    }
+    formula = visit.formula and re.sub(r"\{(\d+)\}", lambda slot: sizes.get(slot[1], "?"), visit.formula)
+    return Step(
+        *(node.name, node.op, node.scope, node.value, node.location, node.attributes),
+        facet=kind,
+        index=index,
+        size=visit.size,
+        effect=visit.effect or "unknown",
+        formula=formula,
+        before=visit.sources[0].value if visit.sources else None,
+        sources=sources,
+    )
+
+
+def _split(facet: Facet) -> tuple[Literal["axis", "element", "dtype", "rank", "count"], int | None]:
+    if isinstance(facet, int):
+        return "axis", facet
+    return facet if isinstance(facet, tuple) else (facet, None)
+
+
+def _size(value: Value | None, facet: Facet) -> Dim:
+    if value is None or facet == "dtype":
+        return value and value.dtype
+    if value.shape is None:
+        return None
+    if facet == "rank":
+        return len(value.shape)
+    if facet == "count":
+        numbers = [dim for dim in value.shape if isinstance(dim, int)]
+        return math.prod(numbers) if len(numbers) == len(value.shape) else None
+    return value.shape[facet] if isinstance(facet, int) and 0 <= facet < len(value.shape) else None
