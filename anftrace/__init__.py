@@ -1,0 +1,45 @@
+"""A debug tracer for type and shape inference: where it failed, under which calls, and why."""
+
+from anftrace.info.errors import InputError, TraceWarning
+from anftrace.info.location import Location, SourceLineTip
+from anftrace.info.value import Value
+from anftrace.render.diagram import to_graphviz
+from anftrace.render.explain import explain, print_traceback
+from anftrace.render.files import dump
+from anftrace.render.text import format_text
+from anftrace.report.capture import Collector, capture
+from anftrace.report.records import Diagnostic
+from anftrace.report.report import Report
+from anftrace.tracing.adapter import Adapter, Facet, Origin, Ref
+from anftrace.tracing.observers import observe
+from anftrace.tracing.stack import Frame, Tracer, bind, clear, resume, stack
+from anftrace.tracing.trail import annotate
+
+__all__ = [
+    "Adapter",
+    "Collector",
+    "Diagnostic",
+    "Facet",
+    "Frame",
+    "InputError",
+    "Location",
+    "Origin",
+    "Ref",
+    "Report",
+    "SourceLineTip",
+    "TraceWarning",
+    "Tracer",
+    "Value",
+    "annotate",
+    "bind",
+    "capture",
+    "clear",
+    "dump",
+    "explain",
+    "format_text",
+    "observe",
+    "print_traceback",
+    "resume",
+    "stack",
+    "to_graphviz",
+]
