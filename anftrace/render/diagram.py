@@ -5,7 +5,7 @@ from __future__ import annotations
 import colorsys
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,7 +39,7 @@ _SEVERITIES = {
     "note": _Look("#1f5fbf", "#e8f0fe", _INK, "2.5"),
 }
 # From Okabe and Ito's and Paul Tol's palettes for colour-blind readers, less the reds and ambers.
-_PATHS = ("#0072b2", "#009e73", "#aa4499", "#332288", "#999933", "#56b4e9")
+_PATHS = ("#0072b2", "#009e73", "#aa4499", "#332288", "#999933", "#882255")
 _MAX_DRAWN = 3
 _MAX_ATTRIBUTES = 8
 
@@ -51,7 +51,7 @@ def to_graphviz(report: Report) -> graphviz.Digraph:
     dot = _digraph_type()("anftrace")
     # The default ranking goes cluster by cluster, and can fail on edges that leave one and come back.
     dot.attr(newrank="true", fontname=SANS, nodesep="0.25", ranksep="0.25", pad="0.15", labeljust="l")
-    dot.attr("node", shape="box", style="rounded,filled", fontname=SANS, margin="0.09,0.04", height="0.3")
+    dot.attr("node", shape="box", style="rounded,filled", fontname=SANS, margin="0.1,0.05", height="0.3")
     dot.attr("edge", fontname=SANS, arrowsize="0.7")
     drawn = _worth_drawing(report.diagnostics)
     panels = [_Panel(f"d{number}", _graph_of(d), d) for number, d in enumerate(drawn)]
@@ -133,7 +133,7 @@ class _Panel:
 
     def add_vertex(self, cluster: graphviz.Digraph, index: int, vertex: Vertex) -> None:
         look = self.look(index, vertex)
-        shape = {"shape": "box3d", "style": "filled"} if vertex.merged else {}
+        shape = {"shape": "box3d", "style": "filled", "margin": "0.12,0.1"} if vertex.merged else {}
         content = label(self.paragraphs(index, vertex, look))
         cluster.node(
             self.id(index), content, color=look.border, fillcolor=look.fill, penwidth=look.penwidth, **shape
@@ -157,14 +157,16 @@ class _Panel:
         node, diagnostic = vertex.node, self.diagnostic
         soft = _GREY if look.ink == _GREY else "#424a53"
         yield text(node.name, look.ink, size=11, bold=True, width=44, limit=3)
-        facts = [node.op if node.op != node.name else None, node.scope and f"module {node.scope}"]
-        facts += [plural(vertex.merged, "node") if vertex.merged else None]
-        facts += [str(node.value) if node.value and index not in self.typed else None]
-        yield text(" · ".join(filter(None, facts)), soft, size=9, limit=3)
-        if node.location and node.location.file:
-            yield text(_place(node.location), soft, size=9)
-            if node.op not in SOURCE_OPS or vertex.role != "context":
-                yield text(_source_line(node.location), look.ink, size=9, face=MONO, width=48)
+        op = node.op if node.op != node.name else None
+        merged = plural(vertex.merged, "node") if vertex.merged else None
+        yield text(
+            " · ".join(filter(None, [op, merged, node.location and _place(node.location)])), soft, size=9
+        )
+        yield text(node.scope and f"module {node.scope}", soft, size=9)
+        if node.location and (node.op not in SOURCE_OPS or vertex.role != "context"):
+            yield text(_source_line(node.location), look.ink, size=9, face=MONO, width=48)
+        if node.value and index not in self.typed:
+            yield text(str(node.value), soft, size=9)
         yield from (text(line, soft, size=9) for line in _attribute_lines(node.attributes))
         if diagnostic and vertex.role == "focus":
             yield text(f"{diagnostic.severity}[{diagnostic.code}]", look.border, bold=True)
@@ -176,13 +178,14 @@ class _Panel:
             panel.edge(*ends, style="dashed", color=_GREY, arrowhead="empty")
             return
         ink = _GREY if self.diagnostic and not edge.origins else _INK
+        if len(edge.origins) == 1:
+            ink = _path_colour(edge.origins[0])
         keys = f" ({', '.join(map(_path_key, edge.origins))})" if edge.origins else ""
         lines = [f"{edge.value or ''}{keys}", f"+{plural(edge.skipped, 'node')}" if edge.skipped else ""]
+        paragraphs = [text(line, ink, size=9, bold=bool(edge.origins), width=36, limit=3) for line in lines]
         panel.edge(
             *ends,
-            label=label(
-                text(line, ink, size=9, bold=bool(edge.origins), width=36, limit=3) for line in lines
-            ),
+            label=label(paragraphs, indent=4),
             color=":".join(map(_path_colour, edge.origins)) or (_FAINT if self.diagnostic else _GREY),
             penwidth="2" if edge.origins else None,
             style="dotted" if edge.skipped else None,
@@ -253,7 +256,7 @@ def _source_line(location: Location) -> str:
     return first.rstrip() + (" ..." if rest else "")
 
 
-def _attribute_lines(attributes: dict[str, Scalar]) -> Iterable[str]:
+def _attribute_lines(attributes: dict[str, Scalar]) -> list[str]:
     def shown(key: str, value: Scalar) -> str:
         if isinstance(value, float):
             return f"{value:.1%}" if key == "share" else f"{value:.6g}"

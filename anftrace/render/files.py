@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import stat
 from collections.abc import Callable
@@ -45,7 +44,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     try:
         mode = _mode(path)
         if mode is None or stat.S_ISREG(mode):
-            _replace(Path(os.path.realpath(path)), data, mode)
+            _replace(os.path.realpath(path), data, mode)
         else:
             Path(path).write_bytes(data)
     except (OSError, ValueError) as error:  # a NUL in the path is a ValueError
@@ -60,18 +59,21 @@ def _mode(path: str | os.PathLike[str]) -> int | None:
         return None
 
 
-def _replace(target: Path, data: bytes, mode: int | None) -> None:
+def _replace(target: str, data: bytes, mode: int | None) -> None:
     if mode is not None:
         # A rename asks only the folder's permission, and would overwrite a read-only file.
         os.close(os.open(target, os.O_WRONLY))
     # Not `tempfile`, whose files are private whatever the umask says.
-    temporary = target.with_name(f".anftrace-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(os.path.dirname(target), f".anftrace-{os.urandom(8).hex()}.tmp")
     try:
-        with temporary.open("xb") as file:
+        with open(temporary, "xb") as file:
             if mode is not None:
-                temporary.chmod(stat.S_IMODE(mode))
+                os.chmod(temporary, stat.S_IMODE(mode))
             file.write(data)
-        temporary.replace(target)
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+        os.replace(temporary, target)
+    except BaseException:
+        try:  # noqa: SIM105, as a pending Ctrl-C would strike inside `suppress`, before the unlink
+            os.unlink(temporary)
+        except OSError:
+            pass
+        raise

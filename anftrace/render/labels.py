@@ -57,9 +57,10 @@ def text(
     return f'<font face="{face}" point-size="{size}" color="{colour}">{body}</font>'
 
 
-def label(paragraphs: Iterable[str]) -> str:
+def label(paragraphs: Iterable[str], *, indent: int = 0) -> str:
     """A whole label: the paragraphs, one under another."""
-    return _table(f'<td align="left">{paragraph}</td>' for paragraph in paragraphs if paragraph)
+    gap = f'<td width="{indent}"></td>' if indent else ""
+    return _table(f'{gap}<td align="left">{paragraph}</td>' for paragraph in paragraphs if paragraph)
 
 
 def legend(entries: Iterable[Entry]) -> str:
