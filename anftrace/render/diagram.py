@@ -159,9 +159,8 @@ class _Panel:
         yield text(node.name, look.ink, size=11, bold=True, width=44, limit=3)
         op = node.op if node.op != node.name else None
         merged = plural(vertex.merged, "node") if vertex.merged else None
-        yield text(
-            " · ".join(filter(None, [op, merged, node.location and _place(node.location)])), soft, size=9
-        )
+        place = _place(node.location) if node.location else None
+        yield text(" · ".join(filter(None, [op, merged, place])), soft, size=9)
         yield text(node.scope and f"module {node.scope}", soft, size=9)
         if node.location and (node.op not in SOURCE_OPS or vertex.role != "context"):
             yield text(_source_line(node.location), look.ink, size=9, face=MONO, width=48)
