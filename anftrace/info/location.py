@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 import os
 import re
 import time
@@ -51,6 +52,9 @@ class Location:
     def __post_init__(self) -> None:
         if self.file is not None:
             object.__setattr__(self, "file", os.fsdecode(self.file))
+        for name in ("line", "col", "end_line", "end_col"):
+            if (number := getattr(self, name)) is not None and type(number) is not int:
+                object.__setattr__(self, name, operator.index(number))
         object.__setattr__(self, "origins", tuple(self.origins))
 
     @property
@@ -87,7 +91,9 @@ def pin(location: Location) -> Location:
         here = pending.pop()
         route, *others = _routes(here) or [[here]]
         passes = [step.via for step in reversed(route) if step.via]
-        fused = [replace(_with_text(other[-1]), caller=None, origins=()) for other in others]
+        parts = [*(other[-1] for other in others), *(origin.source() for origin in route[-1].origins)]
+        elsewhere = {str(part): part for part in parts[:_MAX_FUSED] if part and str(part) != str(route[-1])}
+        fused = [replace(_with_text(part), caller=None, origins=()) for part in elsewhere.values()]
         via = ", ".join(dict.fromkeys(passes)) or None
         chain.append(replace(_with_text(route[-1]), via=via, origins=tuple(fused)))
         # Each inlining wraps the one before, so the caller nearest to the source is the innermost.

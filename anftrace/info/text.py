@@ -1,7 +1,10 @@
 """Other people's text, made safe to show."""
 
+import dataclasses
 import re
+import reprlib
 import unicodedata
+from typing import Any
 
 _TAB_STOP = 4
 # Controls, surrogates, unassigned code points and line separators.
@@ -47,12 +50,26 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+class _ShallowRepr(reprlib.Repr):
+    """A node's own repr may spell out its whole graph, a shared operand once for each of its uses."""
+
+    def repr_instance(self, obj: Any, level: int) -> str:
+        if dataclasses.is_dataclass(obj):
+            names = [field.name for field in dataclasses.fields(obj) if field.repr]
+        elif isinstance(obj, tuple) and hasattr(obj, "_fields"):
+            names = list(obj._fields)
+        else:
+            return _ADDRESS.sub("", repr(obj))
+        fields = (f"{name}={self.repr1(getattr(obj, name), level - 1)}" for name in names)
+        return f"{type(obj).__name__}({', '.join(fields) if level > 0 else '...'})"
+
+
 def describe(obj: object) -> str:
     """A bounded name for any object, free of addresses. Raises if its repr does."""
     if isinstance(obj, str):
         return shorten(obj, 200)
-    name = getattr(obj, "__name__", None)
-    return shorten(name if isinstance(name, str) else _ADDRESS.sub("", repr(obj)), 80)
+    name = getattr(obj, "__name__", None) or getattr(obj, "name", None)
+    return shorten(name if isinstance(name, str) and name else _ShallowRepr().repr1(obj, 2), 80)
 
 
 def message_of(error: BaseException) -> str:

@@ -71,15 +71,19 @@ class Value:
     def parse(cls, text: str) -> Value:
         """Read what `str` writes: `f32[2,N,?]`, `(f32[], i64[...])`, `seq(f32[2])` or opaque text."""
         text = text.strip()
-        if text.startswith("(") and text.endswith(")"):
-            return cls.tuple_of(*map(cls.parse, _split(text[1:-1])))
-        if text.startswith("seq(") and text.endswith(")") and len(inner := _split(text[4:-1])) == 1:
-            return cls.sequence_of(cls.parse(inner[0]))
-        if tensor := re.fullmatch(r"(\w*|\?)\s*\[(.*)\]", text, re.DOTALL):
-            dtype, dims = tensor[1] or "?", _split(tensor[2])
-            return cls(dtype, None if dims == ["..."] else map(_parse_dim, dims))
-        if not _split(text):
+        if not text:
             raise ValueError("a value can't be empty; write one like f32[1,3]")
+        if _split(text) is None:
+            raise ValueError(f"the brackets in {text!r} don't match, or nest too deeply")
+        group = re.fullmatch(r"(seq)?\((.*)\)", text, re.DOTALL)
+        if group and (items := _split(group[2])) is not None:
+            if not group[1]:
+                return cls.tuple_of(*map(cls.parse, items))
+            if len(items) == 1:
+                return cls.sequence_of(cls.parse(items[0]))
+        tensor = re.fullmatch(r"([\w.]*|\?)\s*\[(.*)\]", text, re.DOTALL)
+        if tensor and (dims := _split(tensor[2])) is not None:
+            return cls(tensor[1] or "?", None if dims == ["..."] else map(_parse_dim, dims))
         return cls.opaque(text)
 
     def __str__(self) -> str:
@@ -111,8 +115,8 @@ def _parse_dim(text: str) -> Dim:
     return text
 
 
-def _split(text: str) -> list[str]:
-    """Split at the commas that no bracket encloses. A trailing comma is allowed."""
+def _split(text: str) -> list[str] | None:
+    """Split at the commas that no bracket encloses, a trailing one allowed. None if brackets don't match."""
     parts, start, depth = [], 0, 0
     for index, char in enumerate(text):
         depth += (char in "([") - (char in ")]")
@@ -122,6 +126,6 @@ def _split(text: str) -> list[str]:
             parts.append(text[start:index].strip())
             start = index + 1
     if depth:
-        raise ValueError(f"the brackets in {text!r} don't match, or nest too deeply")
+        return None
     last = text[start:].strip()
     return [*parts, last] if last else parts
