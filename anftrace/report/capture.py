@@ -14,7 +14,7 @@ from anftrace.report.records import Diagnostic, Severity
 from anftrace.report.report import Report
 from anftrace.tracing.observers import notify
 from anftrace.tracing.stack import Frame, entered_while_handling, stack
-from anftrace.tracing.trail import Blame, Trail, trail_of
+from anftrace.tracing.trail import Blame, Trail, ensure_trail, trail_of
 
 # Reading a graph costs time in its size, so only the first few diagnostics of a severity get one.
 _MAX_DRAWN = 8
@@ -24,13 +24,14 @@ _LONGEST_MESSAGE = 4000
 def capture(error: BaseException | None = None) -> Report:
     """The report of an error, with a diagnostic per member of a group. With no error: the live stack."""
     if error is None:
-        return Report((diagnose(Diagnostic("note", "stack", "the inference stack"), stack(), ()),))
-    diagnostics = []
+        live = stack()
+        message = "the inference stack" if live else "the inference stack is empty"
+        return Report((diagnose(Diagnostic("note", "stack", message), live, ()),))
+    diagnostics: list[Diagnostic] = []
     for layers in _members(error):
         diagnostics.append(_diagnose_error(layers, "error", Trail(), draw=len(diagnostics) < _MAX_DRAWN))
-        trails = _trails(layers)
-        if trails and not trails[-1].announced:
-            trails[-1].announced = True
+        if diagnostics[-1].node and not (trail := ensure_trail(layers[-1])).announced:
+            trail.announced = True
             notify("on_diagnostic", diagnostics[-1])
     return Report(tuple(diagnostics))
 
@@ -178,8 +179,10 @@ def _reduce_trail(trail: Trail) -> tuple[Any, ...]:
     """Frames hold an engine's objects, which may not pickle, so what crosses to a process is their report."""
     remote = trail.remote
     if trail.frames:
-        bare = Diagnostic("error", "", "")
-        diagnostic = diagnose(bare, _frames([trail]), () if remote else trail.blame)
+        # As in a traceback, frames still live stay behind: a forked worker's are copies of its parent's.
+        staying = set(stack()).difference(trail.frames)
+        frames = [frame for frame in _frames([trail]) if frame not in staying]
+        diagnostic = diagnose(Diagnostic("error", "", ""), frames, () if remote else trail.blame)
         if remote:
             there = Report.from_json(remote).diagnostics[0]
             diagnostic = replace(there, stack=diagnostic.stack + there.stack)

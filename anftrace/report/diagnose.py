@@ -61,6 +61,7 @@ def _diagnose(
         bare,
         node=reader.node(failing),
         stack=calls,
+        evaluator=next((call.name for call, level in zip(calls[::-1], levels[::-1]) if level.nodes), None),
         within=tuple(map(reader.node, nodes[-1 - _MAX_ENCLOSING : -1])),
         operands=tuple(
             Operand(
@@ -110,11 +111,10 @@ def _attempts(frames: Sequence[Frame]) -> list[str]:
             remarks.append(f"while trying `{_label(frame.obj)}`")
         # The attempt that this very error came through is on the stack, and is told of there.
         inner = frames[position + 1 : position + 2]
-        for label, error in rejections(frame):
-            if not (inner and inner[0].kind == "attempt" and inner[0].obj is label):
-                remarks.append(
-                    f"`{_label(label)}` was rejected: {shorten(message_of(error).splitlines()[0], 200)}"
-                )
+        for attempt, error in rejections(frame):
+            if attempt not in inner:
+                reason = shorten(message_of(error).splitlines()[0], 200)
+                remarks.append(f"`{_label(attempt.obj)}` was rejected: {reason}")
     return remarks[-_MAX_REMARKS:]
 
 

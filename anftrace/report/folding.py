@@ -15,6 +15,7 @@ class Fold(NamedTuple):
 
     frames: int
     text: str
+    period: int = 0  # of a cycle, whose first round stands just before the fold
 
 
 def fold(calls: Sequence[Call], limit: int = 10) -> list[int | Fold]:
@@ -37,7 +38,7 @@ def _fold_cycles(calls: Sequence[Call]) -> list[int | Fold]:
         entries += range(start, start + period)
         if repeats:
             what = "the frame above repeats" if period == 1 else f"the {period} frames above repeat"
-            entries.append(Fold(period * repeats, f"{what} {plural(repeats, 'more time')}"))
+            entries.append(Fold(period * repeats, f"{what} {plural(repeats, 'more time')}", period))
         start += period * (repeats + 1)
     return [*entries, len(keys)] if calls else []
 
@@ -67,7 +68,7 @@ def _fold_libraries(calls: Sequence[Call], entries: list[int | Fold]) -> list[in
     folded: list[int | Fold] = []
     hidden = 0
     for position, entry in enumerate(entries):
-        if isinstance(entry, Fold) and hidden:
+        if isinstance(entry, Fold) and hidden >= entry.period:
             hidden += entry.frames
         elif isinstance(entry, int) and in_library(entry) and 0 < position < len(entries) - 1:
             hidden += 1

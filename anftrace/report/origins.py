@@ -155,9 +155,9 @@ def _split(facet: Facet) -> tuple[Literal["axis", "element", "dtype", "rank", "c
 
 
 def _size(value: Value | None, facet: Facet) -> Dim:
-    if value is None or facet == "dtype":
-        return value and value.dtype
-    if value.shape is None:
+    if value and facet == "dtype":
+        return value.dtype
+    if value is None or value.shape is None:
         return None
     if facet == "rank":
         return len(value.shape)

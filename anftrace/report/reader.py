@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from anftrace.info.location import Location, callers, pin
 from anftrace.info.text import describe, message_of, shorten
@@ -55,7 +55,7 @@ class Reader:
             return fallback
 
     def key(self, item: Item) -> Hashable:
-        identity = id(item.ref.node), id(item.ref.ctx)
+        identity: Hashable = id(item.ref.node), id(item.ref.ctx)
         key = id(item.adapter), self._ask(item, "key", _hashable, identity)
         self._keyed.setdefault(key, item)
         return key
@@ -94,7 +94,7 @@ class Reader:
         rest = location.text, location.function, location.via, id(location.caller), id(location.origins)
         if (span, rest) not in self._pinned:
             pinned = pin(location)
-            own = next((here for here in (pinned, *callers(pinned)) if not here.in_library), pinned)
+            own = min((pinned, *callers(pinned)), key=lambda here: (not here.file, here.in_library))
             self._pinned[span, rest] = location, own
         own = self._pinned[span, rest][1]
         return own if own.file else None
@@ -145,7 +145,7 @@ class Reader:
 def checked_facet(facet: Any) -> Facet:
     match facet:
         case "dtype" | "rank" | "count":
-            return facet  # type: ignore[no-any-return]
+            return cast(Facet, facet)
         case ("element", index):
             return "element", int(index)
     return int(facet)
@@ -162,5 +162,5 @@ def _text(answer: object) -> str:
 
 def _scalar(fact: object) -> Scalar:
     if fact is None or type(fact) in (bool, int) or (type(fact) is float and math.isfinite(fact)):
-        return fact  # type: ignore[return-value]
+        return cast(Scalar, fact)
     return _text(fact)

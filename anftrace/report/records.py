@@ -152,3 +152,4 @@ class Diagnostic:
     within: tuple[Node, ...] = ()  # nodes that enclose the failing one inside its evaluator
     graph: Graph | None = None
     listing: tuple[Body, ...] = ()
+    evaluator: str | None = None  # the one that holds the node: not the innermost, if that has no node yet

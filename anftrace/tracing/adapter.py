@@ -17,7 +17,7 @@ Facet = int | Literal["dtype", "rank", "count"] | tuple[Literal["element"], int]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Ref:
-    """One output of a node, as an operand. `use` is the span where it is written, `name` what it is called."""
+    """One output of a node, as an operand. `use` is the span where it is written, `name` its name there."""
 
     node: Any
     ctx: Any = None

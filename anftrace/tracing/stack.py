@@ -40,7 +40,7 @@ class Frame:
     tracer: Tracer
     parent: Frame | None
     _handled: BaseException | None  # being handled at enter, so no fault of this frame
-    _rejections: tuple[tuple[object, BaseException], ...]  # unset until an attempt under it ends
+    _rejections: tuple[tuple[Frame, BaseException], ...]  # unset until an attempt under it ends
 
     def __enter__(self) -> Frame:
         return self
@@ -125,7 +125,7 @@ def _unwind(frame: Frame | None, error: BaseException | None) -> None:
     _set_top(frame.parent)
     _record_exits([*inside, frame], error)
     if frame.kind == "attempt" and frame.parent is not None:
-        kept = () if error is None else (*rejections(frame.parent), (frame.obj, error))
+        kept = () if error is None else (*rejections(frame.parent), (frame, error))
         frame.parent._rejections = kept[-_KEPT_REJECTIONS:]
 
 
@@ -149,7 +149,7 @@ def _record_exits(frames: list[Frame], error: BaseException | None) -> None:
             notify("on_leave", frame, error)
 
 
-def rejections(frame: Frame) -> tuple[tuple[object, BaseException], ...]:
+def rejections(frame: Frame) -> tuple[tuple[Frame, BaseException], ...]:
     return getattr(frame, "_rejections", ())
 
 
@@ -194,7 +194,10 @@ class _Visit:
 
 
 def resume(frame: Frame) -> _Visit:
-    """Go back into `frame`, with the stack that it had, for a `with` block around a generator's step."""
+    """Go back into `frame`, with the stack that it had, for a `with` block around a generator's step.
+
+    A generator shares its caller's stack, so it should leave its frame before it first yields.
+    """
     return _Visit(frame, reentered=True)
 
 
@@ -210,4 +213,5 @@ def bind(fn: Callable[_P, _R]) -> Callable[_P, _R]:
         with _Visit(base, reentered=False):
             return await cast(Any, fn(*args, **kwargs))
 
-    return cast(Any, functools.wraps(fn)(bound_coroutine if inspect.iscoroutinefunction(fn) else bound))  # type: ignore[no-any-return]
+    wrapper: Callable[_P, Any] = bound_coroutine if inspect.iscoroutinefunction(fn) else bound
+    return functools.wraps(fn)(wrapper)
