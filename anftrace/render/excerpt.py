@@ -76,11 +76,10 @@ def excerpt(
         out += [f"{bar} {row}" for row in _rows(sorted(runs), paint)]
     if len(found) > _MAX_LINES:
         out.append(f"{bar} ...")
-    if main.label and not location.col:
-        out.append(f"{' ' * gutter} {paint('gutter', '=')} {printable(main.label)}")
-    return out + [
-        f"{' ' * gutter} {paint('gutter', '=')} {printable(remark)}" for remark in remarks(location)
-    ]
+    asides = remarks(location)
+    if main.label and not (found and location.col):
+        asides.insert(0, main.label)
+    return out + [f"{' ' * gutter} {paint('gutter', '=')} {printable(aside)}" for aside in asides]
 
 
 def _run(line: str, start: int, end: int, char: str, label: str) -> _Run:

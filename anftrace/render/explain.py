@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TextIO, TypeVar, cast
 
-from anftrace.info.errors import InputError
+from anftrace.info.text import message_of
 from anftrace.render.files import dump as dump_report
 from anftrace.render.text import format_text
 from anftrace.report.capture import capture
@@ -34,15 +34,17 @@ class explain:
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         if not isinstance(error, Exception) or (_EXPLAINED in vars(error) and self._path is None):
             return
-        report = capture(error)
-        if not any(diagnostic.node for diagnostic in report.diagnostics):
-            return
-        notes = [] if _EXPLAINED in vars(error) else [format_text(report).rstrip("\n")]
-        if self._path is not None:
-            try:
+        notes = []
+        try:
+            report = capture(error)
+            if not any(diagnostic.node for diagnostic in report.diagnostics):
+                return
+            if _EXPLAINED not in vars(error):
+                notes.append(format_text(report).rstrip("\n"))
+            if self._path is not None:
                 dump_report(report, self._path)
-            except InputError as problem:
-                notes.append(f"anftrace: {problem}")
+        except Exception as problem:  # The user's error must come out, whatever happens to its report.
+            notes.append(f"anftrace: {message_of(problem)}")
         # Through `vars`, because a frozen exception refuses `add_note`.
         vars(error).update({"__notes__": [*getattr(error, "__notes__", ()), *notes], _EXPLAINED: True})
 

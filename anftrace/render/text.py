@@ -20,6 +20,7 @@ _MAX_SHOWN = 20
 _MAX_OPERANDS = 6
 _MAX_MESSAGE_LINES = 8
 _MAX_CALLERS = 5
+_CALLER_ROWS = 20  # shared among the frames of one stack
 
 
 def format_text(report: Report, *, color: bool = False, width: int = 100) -> str:
@@ -107,23 +108,22 @@ class _Page:
 
     def failing_node(self, node: Node) -> Iterator[str]:
         diagnostic, location = self.diagnostic, node.location
-        function = diagnostic.stack[-1].name if diagnostic.stack else None
-        yield self.arrow(_place(node, function))
+        innermost = diagnostic.stack[-1].name if diagnostic.stack else None
+        yield self.arrow(_place(node, diagnostic.evaluator or innermost))
         labels = self.operand_labels()
         marked = {i for i in labels if location and can_mark(diagnostic.operands[i].use, location)}
         if location:
             uses = [Mark(use, labels[i]) for i in sorted(marked) if (use := diagnostic.operands[i].use)]
             yield from self.excerpt(Mark(location), "^", uses)
-        if node.op not in SOURCE_OPS and not (
-            location and location.text and location.col and len(marked) == len(labels)
-        ):
-            names = [operand.name for operand in diagnostic.operands]
-            yield self.aside(statement(node, names), "=" if location and location.text else "|")
+        line = statement(node, [operand.name for operand in diagnostic.operands])
+        source_says_all = location and location.text and location.col and len(marked) == len(labels)
+        arrow_says_all = location is None and line == node.name
+        if not (source_says_all or arrow_says_all or node.op in SOURCE_OPS):
+            yield self.aside(line, "=" if location and location.text else "|")
         for index in sorted(labels.keys() - marked):
             yield self.aside(f"  {diagnostic.operands[index].name}: {labels[index]}", " ")
-        if node.attributes:
-            facts = [f"{key}: {value}" for key, value in node.attributes.items() if key != "dynamic axes"]
-            yield from [self.aside(", ".join(facts))] if facts else []
+        if facts := [f"{key}: {value}" for key, value in node.attributes.items() if key != "dynamic axes"]:
+            yield self.aside(", ".join(facts))
 
     def operand_labels(self) -> dict[int, str]:
         """What to say of each operand worth a line. The blamed ones come first in the choice."""
@@ -157,9 +157,9 @@ class _Page:
         yield from self.excerpt(Mark(step.location, label), "-")
 
     def function_at(self, location: Location) -> str | None:
-        """The frame that stands on this very line, for an engine whose locations name no function."""
+        """The innermost frame on this very line, for an engine whose locations name no function."""
         here = location.file, location.line
-        calls = self.diagnostic.stack[-50:]
+        calls = reversed(self.diagnostic.stack)
         return next(
             (c.name for c in calls if c.location and (c.location.file, c.location.line) == here), None
         )
@@ -171,7 +171,8 @@ class _Page:
             return
         rows: list[tuple[str, Location | None]] = []
         previous = None
-        for entry in fold(calls):
+        entries = fold(calls)
+        for entry in entries:
             if isinstance(entry, Fold):
                 rows.append((self.paint("faint", f"  ... {entry.text}"), None))
                 previous = None
@@ -180,7 +181,7 @@ class _Page:
             rows.append((self.call(call, previous), None))
             previous = call
             if call.location:
-                rows += self.callers(call.location)
+                rows += self.callers(call.location, min(_CALLER_ROWS // len(entries), _MAX_CALLERS))
                 is_shown_above = diagnostic.node and call.location == diagnostic.node.location
                 if entry < len(calls) - 1 or not is_shown_above:
                     rows.append(("", call.location))
@@ -201,13 +202,13 @@ class _Page:
         facts = "".join(f"  [{printable(f'{key}: {value}')}]" for key, value in call.attributes.items())
         return f"  {self.paint('strong', name)}({', '.join(arguments[:kept] + rest)}){facts}"
 
-    def callers(self, location: Location) -> list[tuple[str, Location | None]]:
+    def callers(self, location: Location, limit: int) -> list[tuple[str, Location | None]]:
         """The calls that an exporter or an inliner flattened away, outermost first."""
         sites = [
             Call(site.function or "", location=site) for site in (*reversed(callers(location)), location)
         ]
         rows: list[tuple[str, Location | None]] = []
-        for entry in fold(sites, limit=_MAX_CALLERS + 1)[:-1]:
+        for entry in fold(sites, limit=limit + 1)[:-1]:
             if isinstance(entry, Fold):
                 rows.append((self.paint("faint", f"    ... {entry.text}"), None))
             elif (site := sites[entry].location) and (location.in_library or not site.in_library):
