@@ -1,0 +1,59 @@
+"""Opening what the user named, with one clear line for each way that it can be wrong."""
+
+import codecs
+import importlib.util
+import os
+import stat
+
+from anftrace import InputError
+
+Path = str | os.PathLike[str]
+MAX_TEXT_BYTES = 256 << 20
+_IMPOSTORS = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
+    b"<!doctype html": "is a web page; download the raw file instead",
+    b"<html": "is a web page; download the raw file instead",
+    b"<?xml": "is an XML page; download the raw file instead",
+}
+
+
+def require(extra: str, *modules: str) -> None:
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise InputError(f"this needs the {module} package: pip install 'anftrace[{extra}]'")
+
+
+def read_bytes(path: Path, limit: int, *, start_only: bool = False) -> bytes:
+    """A file's content, or with `start_only` enough of it to tell what it is."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(
+                f"{path} is {'a folder' if stat.S_ISDIR(status.st_mode) else 'not a regular file'}"
+            )
+        if status.st_size > limit:
+            raise InputError(f"{path} has {status.st_size:,} bytes, over the limit of {limit:,} for its kind")
+        with open(path, "rb") as file:
+            data = file.read(4096 if start_only else -1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"can't read {path}: {getattr(error, 'strerror', None) or error}") from None
+    start = data[:4096].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    if not start and len(data) <= 4096:
+        raise InputError(f"{path} is empty")
+    for opening, verdict in _IMPOSTORS.items():
+        if start.startswith(opening):
+            raise InputError(f"{path} {verdict}")
+    return data
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path, MAX_TEXT_BYTES))
+
+
+def decode(data: bytes, encoding: str = "utf-8") -> str:
+    """Text as editors save it: with or without a byte order mark, with any line ending."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif data[:2].count(0) == 1 and data[:64].count(0) > len(data[:64]) // 3:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return data.decode(encoding, "replace").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,40 @@
+"""Locations from the stack traces that PyTorch records in what it exports."""
+
+import itertools
+import re
+import time
+
+from anftrace import Location
+
+_MAX_FRAMES = 60
+_PYTHON_FRAME = re.compile(r'\s*File "(.*)", line (\d{1,9}), in (.*)')
+_TORCHSCRIPT_FRAME = re.compile(r"(.+)\((\d{1,9})\): (\S+)")
+
+
+def parse_traceback(text: str, as_of: float | None = None) -> Location | None:
+    """The innermost frame, with the others as its callers. `as_of` is when the trace was taken."""
+    lines = text[-200_000:].split("\n")
+    frames: list[tuple[re.Match[str], str | None]] = [
+        (frame, None if _PYTHON_FRAME.fullmatch(following) else following.strip() or None)
+        for line, following in itertools.pairwise([*lines, ""])
+        if (frame := _PYTHON_FRAME.fullmatch(line))
+    ]
+    if not frames:
+        frames = [(frame, None) for line in reversed(lines) if (frame := _TORCHSCRIPT_FRAME.fullmatch(line))]
+        # This kind goes on past the model, into the exporter and whatever called it.
+        exporter = [
+            i for i, (frame, _) in enumerate(frames) if re.search(r"torch[/\\](jit|onnx)[/\\]", frame[1])
+        ]
+        frames = frames[exporter[-1] + 1 :] if exporter and exporter[-1] < len(frames) - 1 else frames
+        frames = [pair for pair in frames if not re.search(r"nn[/\\]modules[/\\]module\.py$", pair[0][1])]
+    location = None
+    for frame, source in frames[-_MAX_FRAMES:]:
+        location = Location(
+            frame[1],
+            int(frame[2]),
+            text=source,
+            function=frame[3],
+            caller=location,
+            as_of=as_of or time.time(),
+        )
+    return location

@@ -1,0 +1,108 @@
+"""How reports read the ONNX engine's steps, sources and scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from anftrace import Adapter, Location, Ref, Value
+from anftrace.engines._shared.inputs import DYNAMIC_AXES
+from anftrace.engines.onnx.graph import Scope, Source, Step, Wire
+from anftrace.engines.onnx.locations import TextSpans, exported_from, module_path
+from anftrace.engines.onnx.model import Model
+from anftrace.engines.onnx.types import UNKNOWN, to_value
+
+Thing = Step | Source | Scope
+
+
+class OnnxAdapter(Adapter):
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._spans = TextSpans(model) if model.text else None
+
+    def key(self, obj: Thing, ctx: None) -> Hashable:
+        return obj
+
+    def label(self, obj: Thing, ctx: None) -> str:
+        return str(obj.graph.proto.name or "graph") if isinstance(obj, Scope) else str(obj.name)
+
+    def op(self, obj: Thing, ctx: None) -> str | None:
+        if isinstance(obj, Step):
+            return "constant" if obj.node.op_type == "Constant" and obj.outputs else obj.node.op_type
+        if isinstance(obj, Source) and obj.feed and obj.feed.axes is not None:
+            return "slice"
+        return obj.op if isinstance(obj, Source) else None
+
+    def scope(self, obj: Thing, ctx: None) -> str | None:
+        return module_path(obj.node) if isinstance(obj, Step) else None
+
+    def location(self, obj: Thing, ctx: None) -> Location | None:
+        if isinstance(obj, Step):
+            written = self._spans and self._spans.node((*obj.scope.graph.address, obj.position))
+            return written or exported_from(obj.node, self._model.saved)
+        if self._spans and isinstance(obj, Source) and obj.op in ("input", "weight", "constant"):
+            return self._spans.declaration(obj.name)
+        return None
+
+    def value(self, obj: Thing, ctx: None) -> list[Value | None]:
+        if isinstance(obj, Source) and obj.op == "undefined":
+            return [Value.opaque("not defined")]
+        types = obj.outputs if isinstance(obj, Step) else [obj.type] if isinstance(obj, Source) else []
+        return [to_value(type_) if type_.is_known or type_.shape is not None else None for type_ in types]
+
+    def attributes(self, obj: Thing, ctx: None) -> dict[str, object]:
+        if isinstance(obj, Scope) and obj.pass_number > 1:
+            return {"pass": obj.pass_number}
+        if isinstance(obj, Source) and obj.declared:
+            axes = [
+                str(axis) for axis, dim in enumerate(obj.declared.shape or ()) if not isinstance(dim, int)
+            ]
+            return {DYNAMIC_AXES: ",".join(axes)} if axes else {}
+        return {}
+
+    def operands(self, obj: Thing, ctx: None) -> list[Ref]:
+        if not isinstance(obj, Step):
+            return (
+                [reference(wire) for wire in obj.feed.wires] if isinstance(obj, Source) and obj.feed else []
+            )
+        if obj.joined:
+            return [reference(wire, name) for name, wire in obj.joined]
+        address = *obj.scope.graph.address, obj.position
+        given = [(name, wire) for name, wire in zip(obj.node.input, obj.inputs) if wire]
+        return [
+            reference(wire, name, self._spans.operand(address, index) if self._spans else None)
+            for index, (name, wire) in enumerate(given)
+        ]
+
+    def callees(self, obj: Thing, ctx: None) -> list[Scope]:
+        return list({scope.graph: scope for scope in obj.bodies}.values()) if isinstance(obj, Step) else []
+
+    def parameters(self, obj: Thing, ctx: None) -> list[Ref]:
+        if not isinstance(obj, Scope):
+            return []
+        wires = [(name, obj.values.get(name)) for name in obj.graph.inputs]
+        # Old models list their weights among the inputs.
+        is_main = obj.graph.address == ()
+        return [
+            reference(w, name) for name, w in wires if w and not (is_main and self.op(w[0], None) != "input")
+        ]
+
+    def nodes(self, obj: Thing, ctx: None) -> Iterator[Ref]:
+        if isinstance(obj, Scope):
+            for step, (_, _, _, outputs) in zip(obj.steps, obj.graph.nodes):
+                yield Ref(step, name=", ".join(map(str, filter(None, outputs))))
+            for position, node, inputs, outputs in obj.graph.nodes[len(obj.steps) :]:
+                wires = [(obj.find(name) or _pending(name)) if name else None for name in inputs]
+                yield Ref(Step(obj, position, node, wires), name=", ".join(map(str, filter(None, outputs))))
+
+
+def reference(wire: Wire, name: str | None = None, use: Location | None = None) -> Ref:
+    return Ref(wire[0], output=wire[1], name=name, use=use)
+
+
+def operand_number(step: Step, index: int) -> int:
+    """An input's place among the operands, which leave out the inputs that are not given."""
+    return index if step.joined else sum(wire is not None for wire in step.inputs[:index])
+
+
+def _pending(name: str) -> Wire:
+    return Source(name, "pending", UNKNOWN), 0, UNKNOWN

@@ -1,0 +1,70 @@
+"""From a target and input specs to a walk of the model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal
+
+from onnx import ModelProto
+
+from anftrace import Collector, Report, Value
+from anftrace.engines._shared.files import Path
+from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
+from anftrace.engines.onnx.graph import Scope, Source
+from anftrace.engines.onnx.model import Model, load
+from anftrace.engines.onnx.types import from_proto, from_value, to_value
+from anftrace.engines.onnx.walk import Walk
+
+
+class Job:
+    """A model, and the inputs to infer it with."""
+
+    def __init__(self, model: Model, inputs: Inputs, dims: Mapping[str, int] | None) -> None:
+        graph = model.proto.graph
+        self.model = model
+        self._types = {info.name: from_proto(info.type) for info in graph.input}
+        stored = {tensor.name for tensor in graph.initializer} | {
+            s.values.name for s in graph.sparse_initializer
+        }
+        names = [name for name in self._types if name not in stored]
+        given = bind_specs(inputs, names, {name: name for name in self._types})
+        self.declared = {
+            name: to_value(type_) for name, type_ in self._types.items() if name in given or name in names
+        }
+        values = {name: _completed(given.get(name), declared) for name, declared in self.declared.items()}
+        # --dim may name a size that a spec has already replaced.
+        filled = fill_symbols(values | {f"\0{name}": value for name, value in self.declared.items()}, dims)
+        self.inputs = {name: filled[name] for name in values}
+
+    def walk(self, inputs: Mapping[str, Value], collector: Collector | None) -> tuple[Walk, Scope]:
+        trust: Literal["all", "dtypes", "nothing"] = "all" if inputs == self.declared else "dtypes"
+        if any(value.dtype != self.declared[name].dtype for name, value in inputs.items()):
+            trust = "nothing"
+        walk = Walk(self.model, collector, trust=trust)
+        sources = [
+            Source(
+                name,
+                "input",
+                self._types[name] if value == self.declared[name] else from_value(value),
+                self._types[name],
+            )
+            for name, value in inputs.items()
+        ]
+        return walk, walk.run(sources)
+
+
+def check(target: Path | ModelProto, inputs: Inputs, dims: Mapping[str, int] | None) -> Report:
+    job = Job(load(target), inputs, dims)
+    collector = Collector()
+    job.walk(job.inputs, collector)
+    for name, value in job.inputs.items():
+        if overrides(job.declared[name], value):
+            message = override_note(name, job.declared[name], value)
+            collector.add(message, severity="note", code="input.override")
+    return collector.report()
+
+
+def _completed(given: Value | None, declared: Value) -> Value:
+    if given is None:
+        return declared
+    return Value(declared.dtype, given.shape) if given.dtype == "?" and declared.kind == "tensor" else given

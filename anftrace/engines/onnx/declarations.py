@@ -1,0 +1,61 @@
+"""The types that a model declares for its values, which may be stale."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+from onnx import GraphProto
+
+from anftrace.engines._shared.sizes import Clash
+from anftrace.engines.onnx.graph import Graph, Step
+from anftrace.engines.onnx.types import UNKNOWN, Type
+
+
+class Declarations:
+    """`trust` says what is still meant to hold: other inputs outdate the shapes, other dtypes everything."""
+
+    def __init__(self, decode: Callable[[bytes], Type], trust: Literal["all", "dtypes", "nothing"]) -> None:
+        self._decode, self._trust = decode, trust
+        self.holds_shapes = trust == "all"
+        self._by_graph: dict[Graph, dict[str, Type]] = {}
+        self._stale: set[object] = set()
+
+    def of(self, graph: Graph) -> dict[str, Type]:
+        if graph not in self._by_graph:
+            proto = graph.proto
+            infos = (
+                [*proto.value_info, *proto.output]
+                if isinstance(proto, GraphProto) and self._trust != "nothing"
+                else []
+            )
+            self._by_graph[graph] = {info.name: self._decode(info.type.SerializeToString()) for info in infos}
+        return self._by_graph[graph]
+
+    def assume(self, graph: Graph, name: str) -> Type:
+        """The type to go on with where nothing can be inferred, as a runtime would."""
+        declared = self.of(graph).get(name, UNKNOWN)
+        return declared if self.holds_shapes else Type(declared.dtype)
+
+    def compare(self, step: Step, output: int, declared: Type) -> Clash | None:
+        inferred = step.outputs[output]
+        if inferred == declared:
+            return None
+        if inferred.dtype and declared.dtype and inferred.dtype != declared.dtype:
+            code = "declared.dtype"
+        elif self.holds_shapes and step.scope.pass_number == 1 and shapes_conflict(declared, inferred):
+            code = "declared.shape"
+        else:
+            return None
+        # One stale declaration usually comes with a trail of others behind it.
+        follows = any(wire and (wire[0], code) in self._stale for wire in step.inputs)
+        self._stale.add((step, code))
+        message = f"`{step.node.output[output]}` is declared as {declared}, but inferred as {inferred}"
+        return None if follows else Clash(message, code=code)
+
+
+def shapes_conflict(a: Type, b: Type) -> bool:
+    if a.shape is None or b.shape is None:
+        return False
+    pairs = zip(a.shape, b.shape)
+    return len(a.shape) != len(b.shape) or any(type(m) is int and type(n) is int and m != n for m, n in pairs)

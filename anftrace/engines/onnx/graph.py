@@ -1,0 +1,159 @@
+"""A graph ready to walk, and the record of one walk through it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+from anftrace.engines._shared.sizes import Clash
+from anftrace.engines.onnx.types import Type
+
+Address = tuple[
+    int | str, ...
+]  # of a graph in the model: a function's number, then node and attribute in turn
+_HOLDS_GRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
+
+
+class Graph:
+    """The nodes of a graph or function, in an order that can be walked."""
+
+    def __init__(self, proto: GraphProto | FunctionProto, address: Address = ()) -> None:
+        self.proto, self.address = proto, address
+        self.inputs, self.outputs = _names(proto.input), _names(proto.output)
+        self.nodes = [
+            (position, node, node.input[:], node.output[:]) for position, node in enumerate(proto.node)
+        ]
+        self.faults: dict[int, Clash] = {}  # by position
+        self._children: dict[tuple[int, str], Graph] = {}
+        self._sort()
+
+    def child(self, position: int, attribute: AttributeProto) -> Graph:
+        key = position, attribute.name
+        if key not in self._children or self._children[key].proto is not attribute.g:
+            self._children[key] = Graph(attribute.g, (*self.address, *key))
+        return self._children[key]
+
+    def _sort(self) -> None:
+        given = {*self.inputs, *(tensor.name for tensor in getattr(self.proto, "initializer", ()))}
+        producer: dict[str, int] = {}
+        early_reads: set[str] = set()
+        for position, node, inputs, outputs in self.nodes:
+            for name in _reads(node) if node.op_type in _HOLDS_GRAPHS else inputs:
+                if name not in producer:
+                    early_reads.add(name)
+            for name in outputs:
+                if name in producer or name in given:
+                    self.faults[position] = Clash(f"`{name}` is defined twice", code="graph.redefined")
+                elif name:
+                    producer[name] = position
+        if not early_reads.isdisjoint(producer):
+            self.nodes = [self.nodes[position] for position in self._producers_first(producer)]
+
+    def _producers_first(self, producer: Mapping[str, int]) -> Iterator[int]:
+        is_done: dict[int, bool] = {}
+        unsorted: tuple[int, str] | None = None
+        for root in range(len(self.nodes)):
+            pending = [] if root in is_done else [(root, _reads(self.nodes[root][1]))]
+            while pending:
+                position, reads = pending[-1]
+                is_done.setdefault(position, False)
+                name = next((n for n in reads if n in producer and not is_done.get(producer[n])), None)
+                if name is None:
+                    is_done[pending.pop()[0]] = True
+                    yield position
+                elif producer[name] in is_done:
+                    message = f"the graph has a cycle: `{name}` depends on this node's own result"
+                    self.faults[position] = Clash(message, code="graph.cycle")
+                else:
+                    unsorted = unsorted or (position, name)
+                    pending.append((producer[name], _reads(self.nodes[producer[name]][1])))
+        if unsorted and not self.faults:
+            message = f"the nodes are not sorted: `{unsorted[1]}` is read before the node that makes it"
+            self.faults[unsorted[0]] = Clash(message, code="graph.unsorted")
+
+
+def _names(values: Iterable[ValueInfoProto | TensorProto | str]) -> list[str]:
+    return [value if isinstance(value, str | bytes) else value.name for value in values]
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    """The names that a node reads, with those that its subgraphs capture."""
+    yield from node.input
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            body = attribute.g
+            own = {
+                *_names(body.input),
+                *_names(body.initializer),
+                *(n for inner in body.node for n in inner.output),
+            }
+            names = [*(name for inner in body.node for name in _reads(inner)), *_names(body.output)]
+            yield from (name for name in names if name not in own)
+
+
+Wire = tuple["Step | Source", int, Type]
+"""A value: the node that makes it, which of its outputs it is, and its type. A plain tuple, for speed."""
+
+
+class Feed(NamedTuple):
+    """How an output comes from values in another graph. `axes` gives each axis its number there."""
+
+    wires: Sequence[Wire]
+    axes: Sequence[int | None] | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Source:
+    """A value that no node makes: an input, a weight, a constant, or the parameter of a body."""
+
+    name: str
+    op: str
+    type: Type
+    declared: Type | None = None
+    feed: Feed | None = None
+
+
+class Step:
+    """One node in one scope. Class-level defaults keep the common node cheap to make."""
+
+    outputs: Sequence[Type] = ()
+    bodies: Sequence[Scope] = ()
+    feeds: Sequence[Feed] | None = None
+    joined: Sequence[tuple[str, Wire]] = ()  # stands in for the operands when results can't be joined
+
+    def __init__(self, scope: Scope, position: int, node: NodeProto, inputs: list[Wire | None]) -> None:
+        self.scope = scope
+        self.position = position
+        self.node = node
+        self.inputs = inputs
+
+    @property
+    def name(self) -> str:
+        return str(self.node.name or next(filter(None, self.node.output), self.node.op_type))
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """One evaluation of a graph."""
+
+    graph: Graph
+    opsets: dict[str, int]
+    parent: Scope | None = None  # whose names it can read
+    attributes: Mapping[str, AttributeProto] | None = None  # of the function call that it is in
+    omitted: frozenset[str] = frozenset()  # the optional inputs that this call leaves out
+    is_dead: bool = False
+    pass_number: int = 1
+    values: dict[str, Wire] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+
+    def find(self, name: str) -> Wire | None:
+        scope: Scope | None = self
+        while scope is not None and name not in scope.values:
+            scope = scope.parent
+        return None if scope is None else scope.values[name]
+
+    def visible_names(self) -> list[str]:
+        return [*(self.parent.visible_names() if self.parent else ()), *self.values]

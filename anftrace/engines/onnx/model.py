@@ -1,0 +1,105 @@
+"""Loading a model, and reaching the data that it keeps in other files."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from dataclasses import dataclass
+
+import onnx
+import onnx.parser
+from google.protobuf.message import DecodeError
+
+from anftrace import InputError
+from anftrace.engines._shared.files import Path, read_bytes, read_text
+from anftrace.engines._shared.sizes import Clash
+from anftrace.engines.onnx.types import ONNX_NAMES, Type, from_tensor, is_small
+
+MAX_NESTING = 100
+_MAX_PROTOBUF_BYTES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Model:
+    proto: onnx.ModelProto
+    path: str | None = None
+    text: str | None = None  # of a .onnxtxt file
+    saved: float | None = None
+
+    def external(self, tensor: onnx.TensorProto) -> Type:
+        """The type of a tensor in another file, which is read only if it is tiny. Raises `Clash`."""
+        type_ = from_tensor(tensor)
+        if self.path is None:
+            return type_
+        entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+        name, offset = entries.get("location", ""), entries.get("offset") or "0"
+        if "\0" in name or not re.fullmatch("[0-9]{1,19}", offset):
+            raise Clash(f"the reference to data file `{name}` is malformed", code="data.external")
+        path = os.path.realpath(os.path.join(os.path.dirname(self.path), name))
+        # Download caches link the model and its data into one store, so the model's real folder counts too.
+        homes = os.path.realpath(os.path.dirname(self.path)), os.path.dirname(os.path.realpath(self.path))
+        if os.path.isabs(name) or not path.startswith(tuple(os.path.join(home, "") for home in homes)):
+            raise Clash(
+                f"data file `{name}` lies outside the model's folder, and was not read", code="data.external"
+            )
+        if not os.path.isfile(path):
+            raise Clash(f"data file `{name}` is missing from the model's folder", code="data.external")
+        length = _byte_count(tensor)
+        if (size := os.path.getsize(path)) < int(offset) + length:
+            raise Clash(f"data file `{name}` is cut short: it has {size:,} bytes", code="data.external")
+        if not is_small(type_.dtype, type_.shape):
+            return type_
+        try:
+            with open(path, "rb") as file:
+                file.seek(int(offset))
+                data = file.read(length)
+        except OSError as error:
+            raise Clash(f"data file `{name}` can't be read: {error.strerror}", code="data.external") from None
+        return from_tensor(onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data))
+
+
+def load(target: Path | onnx.ModelProto) -> Model:
+    if isinstance(target, onnx.ModelProto):
+        model = Model(target)
+    elif not isinstance(target, str | os.PathLike):
+        raise InputError(f"expected a path or an onnx.ModelProto, not a {type(target).__name__}")
+    elif (path := os.fspath(target)).lower().endswith((".onnxtxt", ".onnxtext")):
+        text = read_text(path)
+        model = Model(_parse(text, path), path, text)
+    else:
+        try:
+            proto = onnx.ModelProto.FromString(read_bytes(path, _MAX_PROTOBUF_BYTES))
+        except DecodeError:
+            raise InputError(f"{path} is not an ONNX model, or it is cut short or damaged") from None
+        model = Model(proto, path, saved=os.path.getmtime(path))
+    if not model.proto.graph.output and not model.proto.graph.node:
+        raise InputError(
+            f"{model.path or 'the model'} holds no graph: it is no ONNX model, or it is cut short"
+        )
+    return model
+
+
+def _parse(text: str, path: str) -> onnx.ModelProto:
+    depth = 0
+    # ONNX's parser recurses, and would overflow the C stack.
+    for token in re.finditer(r'"(?:[^"\\]|\\.)*+"?|#.*|=>|[<({>)}]', text):
+        depth = max(depth + (token[0] in ("<", "(", "{")) - (token[0] in (">", ")", "}")), 0)
+        if depth > MAX_NESTING:
+            raise InputError(f"{path} nests deeper than the limit of {MAX_NESTING}")
+    try:
+        return onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, RuntimeError, TypeError) as error:
+        said = error.args[0] if error.args else ""
+        lines = (said.decode(errors="replace") if isinstance(said, bytes) else str(said)).strip().split("\n")
+        place = re.search(r"line: (\d+) column: (\d+)", lines[0])
+        where = f"{path}:{place[1]}:{place[2]}" if place else path
+        raise InputError(f"{where}: not valid ONNX text: {lines[-1][:200]}") from None
+
+
+def _byte_count(tensor: onnx.TensorProto) -> int:
+    """At least this many bytes hold the tensor. Types of under a byte are packed."""
+    name = ONNX_NAMES.get(tensor.data_type, "")
+    width = re.search(r"\d+", name)
+    bits = int(width[0]) if width else {"float": 32, "double": 64, "bool": 8}.get(name, 0)
+    return max(math.prod(tensor.dims), 0) * bits // 8

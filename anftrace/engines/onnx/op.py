@@ -1,0 +1,139 @@
+"""An operator with the types of its operands, as a rule sees it, and the table of rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, helper
+
+from anftrace.engines._shared.shapes import show
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, axes_of
+from anftrace.engines.onnx.types import Type
+
+Array = np.ndarray[Any, Any]
+_LONGEST_LIST = 1024
+
+
+class Known(NamedTuple):
+    """A result whose elements are followed too, in flat order."""
+
+    shape: Shape
+    elements: Sequence[Size] | None
+
+
+Output = Shape | Known | None
+Rule = Callable[["Op"], Output | tuple[Output, ...]]
+_Rule = TypeVar("_Rule", bound=Rule)
+RULES: dict[str, Rule] = {}
+
+
+def rule(names: str, domain: str = "") -> Callable[[_Rule], _Rule]:
+    """Register a rule for these operators.
+
+    It raises `Clash` on what is known to be wrong, and returns its result's shape, or a tuple with one per
+    output. What it leaves as None, ONNX's own rule fills in.
+    """
+
+    def register(function: _Rule) -> _Rule:
+        RULES.update({f"{domain}.{name}" if domain else name: function for name in names.split()})
+        return function
+
+    return register
+
+
+class Op:
+    def __init__(
+        self, node: NodeProto, inputs: Sequence[Type | None], version: int, names: Sequence[str]
+    ) -> None:
+        self.name = node.op_type
+        self.inputs = inputs
+        self.version = version
+        self.output_count = len(node.output)
+        self.attributes = {attribute.name: attribute for attribute in node.attribute}
+        self.doubts: list[Clash] = []  # what holds only for some values of the model's named sizes
+        self._names = names
+
+    def has(self, operand: int) -> bool:
+        return operand < len(self.inputs) and self.inputs[operand] is not None
+
+    def type(self, operand: int) -> Type:
+        type_ = self.inputs[operand] if operand < len(self.inputs) else None
+        if type_ is None:
+            raise Unknown
+        return type_
+
+    def label(self, operand: int) -> str:
+        """The operand's name in the operator's spec."""
+        return f"`{self._names[min(operand, len(self._names) - 1)]}`" if self._names else f"operand {operand}"
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        attribute = self.attributes.get(name)
+        if attribute is None:
+            return default
+        if attribute.type == AttributeProto.INT:
+            return attribute.i
+        value = helper.get_attribute_value(attribute)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def rank(self, operand: int) -> int | None:
+        shape = self.type(operand).shape if self.has(operand) else None
+        return None if shape is None else len(shape)
+
+    def axes(self, operand: int, rank: int | None = None, *, least: int = 0) -> Shape:
+        """An operand's sizes. Given the `rank` that it must have, they are there even if all unknown."""
+        shape = self.type(operand).shape
+        if shape is None and rank is not None:
+            shape = (None,) * rank
+        if shape is not None and (len(shape) < least or rank not in (None, len(shape))):
+            wanted = f"at least {least}" if rank is None else rank
+            message = (
+                f"{self.label(operand)} must have rank {wanted}, but {show(shape)} has rank {len(shape)}"
+            )
+            raise Clash(message, (operand, "rank"), code=f"rank.{self.name.lower()}")
+        return axes_of(operand, shape)
+
+    def followed(self, operand: int) -> list[Size] | None:
+        """An operand's elements, if it is a small tensor of which some are known."""
+        elements = self.type(operand).elements
+        return (
+            None if elements is None else [Size(e, (operand, ("element", i))) for i, e in enumerate(elements)]
+        )
+
+    def elements(self, operand: int) -> list[Size]:
+        """The elements of an operand that lists sizes, known or not."""
+        if (followed := self.followed(operand)) is not None:
+            return followed
+        shape = self.type(operand).shape
+        numbers = [dim for dim in shape or () if isinstance(dim, int)]
+        if shape is None or len(numbers) < len(shape) or math.prod(numbers) > _LONGEST_LIST:
+            raise Unknown
+        return [Size(None, (operand, ("element", i))) for i in range(math.prod(numbers))]
+
+    def array(self, operand: int) -> Array | None:
+        """The followed elements in their shape, for NumPy to move about."""
+        followed = self.followed(operand)
+        return None if followed is None else np.array(followed, object).reshape(self.type(operand).shape)
+
+    def numbers(self, operand: int) -> list[Any]:
+        elements = self.type(operand).elements
+        if elements is None or any(item is None or isinstance(item, str) for item in elements):
+            raise Unknown
+        return list(elements)
+
+    def listed(self, name: str, operand: int) -> list[int] | None:
+        """Integers that older opsets hold in an attribute, and newer ones in an operand."""
+        if name in self.attributes:
+            return list(self.attr(name))
+        return self.numbers(operand) if self.has(operand) else None
+
+    def listed_sizes(self, name: str, operand: int) -> list[Size] | None:
+        if name in self.attributes:
+            return [Size(number) for number in self.attr(name)]
+        return self.elements(operand) if self.has(operand) else None
+
+
+def flat(array: Any) -> list[Size]:
+    return list(np.asarray(array, object).flat)

@@ -1,0 +1,141 @@
+"""Operators that work element by element. On small tensors they are computed, to follow sizes."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from anftrace.engines._shared import symbols
+from anftrace.engines._shared.shapes import also_from, axis_in, broadcast
+from anftrace.engines._shared.sizes import Clash, Shape, Size, derived
+from anftrace.engines.onnx.op import Known, Op, Output, rule
+from anftrace.engines.onnx.types import FLOATS, INTEGERS, is_small
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return a / b if isinstance(a, float) else abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+
+
+_COMPUTED: dict[str, tuple[str, Callable[..., Any]]] = {
+    "Add": ("+", operator.add),
+    "Sub": ("-", operator.sub),
+    "Mul": ("x", operator.mul),
+    "Div": ("/", _divide),
+    "Mod": ("%", lambda a, b: a % b if a >= 0 < b else None),
+    "Pow": ("pow", lambda a, b: type(a)(math.pow(a, b))),
+    "Min": ("min", lambda *items: min(items)),
+    "Max": ("max", lambda *items: max(items)),
+    "Neg": ("neg", operator.neg),
+    "Abs": ("abs", abs),
+    "Floor": ("floor", lambda a: float(math.floor(a))),
+    "Ceil": ("ceil", lambda a: float(math.ceil(a))),
+    "Sqrt": ("sqrt", math.sqrt),
+    "Reciprocal": ("reciprocal", lambda a: 1 / a),
+    "Equal": ("equal", operator.eq),
+    "Less": ("less", operator.lt),
+    "LessOrEqual": ("at most", operator.le),
+    "Greater": ("greater", operator.gt),
+    "GreaterOrEqual": ("at least", operator.ge),
+    "Not": ("not", operator.not_),
+    "And": ("and", operator.and_),
+    "Or": ("or", operator.or_),
+    "Xor": ("xor", operator.xor),
+}
+_SYMBOLIC = {"Add": symbols.add, "Sub": symbols.subtract, "Mul": symbols.multiply, "Div": symbols.divide}
+
+
+@rule("""Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Celu Cos Cosh Elu Erf Exp Gelu HardSigmoid
+    HardSwish IsInf IsNaN LeakyRelu Log Mish RandomNormalLike RandomUniformLike RegexFullMatch Relu Round Selu
+    Shrink Sigmoid Sign Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu""")
+def like_input(op: Op) -> Shape:
+    return op.axes(0)
+
+
+@rule("Identity")
+def identity(op: Op) -> Known:
+    return Known(op.axes(0), op.followed(0))
+
+
+@rule("Softmax LogSoftmax Hardmax")
+def along_an_axis(op: Op) -> Shape:
+    x = op.axes(0)
+    axis_in(op.attr("axis", -1 if op.version >= 13 else 1), len(x))
+    return x
+
+
+@rule(" ".join(_COMPUTED) + " Where Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor StringConcat")
+def broadcasting(op: Op) -> Output:
+    if op.attr("broadcast"):  # Before opset 7, the second operand was aligned by an attribute.
+        return op.axes(0)
+    operands = range(len(op.inputs))
+    known = [op.axes(i) for i in operands if op.rank(i) is not None]
+    shape = broadcast(*known) if known else []
+    if len(known) < len(operands):
+        return None
+    dtype = op.type(1 if op.name == "Where" else 0).dtype
+    if op.name in ("Div", "Mod") and dtype in INTEGERS and 0 in (op.type(1).elements or ()):
+        raise Clash("integer division by zero", (1, ("element", (op.type(1).elements or ()).index(0))))
+    if any(op.type(i).elements is None for i in operands) or not is_small(
+        dtype, tuple(s.value for s in shape)
+    ):
+        return shape
+    columns = np.broadcast(*(op.array(i) for i in operands))  # type: ignore[arg-type]
+    if op.name == "Where":
+        return Known(shape, [_chosen(*column) for column in columns])
+    return (
+        Known(shape, [_computed(op.name, dtype, *column) for column in columns])
+        if op.name in _COMPUTED
+        else shape
+    )
+
+
+def _chosen(condition: Size, yes: Size, no: Size) -> Size:
+    if condition.value is None:
+        return also_from(Size(yes.value if yes.value == no.value else None), yes, no)
+    return yes if condition.value else no
+
+
+def _computed(name: str, dtype: int, *parts: Size) -> Size:
+    sign, compute = _COMPUTED[name]
+    values = [part.value for part in parts]
+    value: Any = None
+    if all(isinstance(item, int | float) for item in values):
+        try:
+            value = _as_dtype(compute(*values), dtype)
+        except (ArithmeticError, ValueError):
+            value = None
+    elif name in _SYMBOLIC and dtype in INTEGERS and (name != "Div" or "-" not in str(values)):
+        value = _SYMBOLIC[name](*values)
+    elif name == "Equal" and None not in values:
+        # A size is never negative, which is how exporters tell it from a -1 in a target.
+        is_negative = sorted("-" in str(item) for item in values) == [False, True]
+        value = True if values[0] == values[1] else False if is_negative and -1 in values else None
+    return derived(value, "//" if name == "Div" and dtype in INTEGERS else sign, *parts)
+
+
+def _as_dtype(value: Any, dtype: int) -> Any:
+    """The value as that dtype holds it, or None if it doesn't fit."""
+    if value is None or isinstance(value, bool):
+        return value
+    numpy_type = helper.tensor_dtype_to_np_dtype(dtype)
+    if dtype in FLOATS:
+        return float(numpy_type.type(value)) if abs(value) <= float(np.finfo(numpy_type).max) else None
+    limits = np.iinfo(numpy_type)
+    return int(value) if limits.min <= value <= limits.max else None
+
+
+@rule("Cast CastLike")
+def cast(op: Op) -> Known:
+    dtype = op.attr("to") if op.name == "Cast" else op.type(1).dtype
+    elements = op.followed(0)
+    if elements is None or dtype not in (*INTEGERS, *FLOATS, TensorProto.BOOL):
+        return Known(op.axes(0), None)
+    for size in elements:
+        if isinstance(size.value, str):
+            size.value = size.value if dtype in (TensorProto.INT32, TensorProto.INT64) else None
+        elif size.value is not None:
+            size.value = bool(size.value) if dtype == TensorProto.BOOL else _as_dtype(size.value + 0, dtype)
+    return Known(op.axes(0), elements)

@@ -1,0 +1,195 @@
+"""Operators that rearrange elements without changing them."""
+
+import numpy as np
+
+from anftrace.engines._shared import shapes
+from anftrace.engines._shared.shapes import axis_in, show
+from anftrace.engines._shared.sizes import (
+    Clash,
+    Shape,
+    Size,
+    Unknown,
+    derived,
+    divisible,
+    product,
+    same,
+    total,
+)
+from anftrace.engines.onnx.op import Known, Op, Output, flat, rule
+from anftrace.engines.onnx.types import is_small
+
+
+@rule("Reshape")
+def reshape(op: Op) -> Output:
+    if op.version >= 5:
+        op.axes(1, 1)
+    target = op.listed_sizes("shape", 1) or []
+    copies = [] if op.attr("allowzero") else [axis for axis, size in enumerate(target) if size.value == 0]
+    if op.rank(0) is None:
+        return [
+            Size(None) if axis in copies or (size.number or 0) < 0 else size
+            for axis, size in enumerate(target)
+        ]
+    x = op.axes(0)
+    if copies and copies[-1] >= len(x):
+        raise Clash(f"target {show(target)} copies axis {copies[-1]}, which {show(x)} lacks", (0, "rank"))
+    target = [x[axis] if axis in copies else size for axis, size in enumerate(target)]
+    if any(size.value == -1 for size in target) and any(x[axis].value == 0 for axis in copies):
+        raise Unknown
+    have, want = product(x), product(target)
+    if isinstance(have.value, str) and (want.number or 0) > 0:
+        message = f"reshaping {show(x)} to {show(target)} works only if {have} equals {want}"
+        op.doubts.append(Clash(message, *(size for size in x if size.number is None), code="undecided.size"))
+    return Known(shapes.reshape(x, target), op.followed(0))
+
+
+@rule("Flatten")
+def flatten(op: Op) -> Known:
+    x, axis = op.axes(0), op.attr("axis", 1)
+    axis = axis if axis == len(x) else axis_in(axis, len(x))
+    return Known([product(x[:axis]), product(x[axis:])], op.followed(0))
+
+
+@rule("Squeeze")
+def squeeze(op: Op) -> Known:
+    x, axes = op.axes(0), op.listed("axes", 1)
+    if not axes:
+        if any(size.number is None for size in x):
+            raise Unknown
+        axes = [axis for axis, size in enumerate(x) if size.value == 1]
+    return Known(shapes.squeeze(x, axes), op.followed(0))
+
+
+@rule("Unsqueeze")
+def unsqueeze(op: Op) -> Known:
+    if (op.rank(1) or 0) > 1:
+        op.axes(1, 1)
+    return Known(shapes.unsqueeze(op.axes(0), op.listed("axes", 1) or []), op.followed(0))
+
+
+@rule("Transpose")
+def transpose(op: Op) -> Known:
+    x = op.axes(0, len(op.attr("perm")) if op.attr("perm") else None)
+    order = op.attr("perm") or range(len(x))[::-1]
+    shape, array = shapes.transpose(x, order), op.array(0)
+    return Known(shape, None if array is None else flat(array.transpose(order)))
+
+
+@rule("Concat")
+def concat(op: Op) -> Known:
+    operands = range(len(op.inputs))
+    rank = next((rank for i in operands if (rank := op.rank(i)) is not None), None)
+    axis = op.attr("axis", 1)
+    shape = shapes.concat([op.axes(i, rank if op.rank(i) is None else None) for i in operands], axis)
+    if not is_small(op.type(0).dtype, tuple(size.value for size in shape)):
+        return Known(shape, None)
+    if len(shape) == 1:
+        is_followed = any(op.type(i).elements is not None for i in operands)
+        return Known(shape, [size for i in operands for size in op.elements(i)] if is_followed else None)
+    arrays = [array for i in operands if (array := op.array(i)) is not None]
+    return Known(shape, flat(np.concatenate(arrays, axis)) if len(arrays) == len(operands) else None)
+
+
+@rule("Split")
+def split(op: Op) -> tuple[Output, ...]:
+    x, count = op.axes(0), op.output_count
+    axis = axis_in(op.attr("axis", 0), len(x))
+    if op.has(1):
+        op.axes(1, 1)
+    if parts := op.listed_sizes("split", 1):
+        same(
+            Size(len(parts), (1, 0) if op.has(1) else None),
+            count,
+            "the split sizes and the outputs differ in number",
+        )
+        if negative := [part for part in parts if (part.number or 0) < 0]:
+            raise Clash(f"a split size can't be {negative[0]}", negative[0])
+        same(x[axis], total(parts), f"axis {axis} and the sum of the split sizes {show(parts)} differ")
+    elif "num_outputs" in op.attributes:
+        same(Size(op.attr("num_outputs")), count, "num_outputs and the number of outputs differ")
+        each = (x[axis] + (count - 1)) // count if (x[axis].number or 0) % count else x[axis] // count
+        parts = [each] * (count - 1) + [
+            x[axis] - each * (count - 1) if (x[axis].number or 0) % count else each
+        ]
+        if x[axis].number is None:
+            parts = [derived(None, "split", x[axis])] * count
+        elif parts[-1].value < 0 or x[axis].value < count:
+            raise Clash(f"can't split axis {axis} of size {x[axis]} into {count} parts", x[axis])
+    else:
+        parts = [divisible(x[axis], count, f"can't split axis {axis} evenly")] * count
+    results = [[*x[:axis], part, *x[axis + 1 :]] for part in parts]
+    if (array := op.array(0)) is None or any(part.number is None for part in parts):
+        return tuple(results)
+    pieces = np.split(array, np.cumsum([part.value for part in parts[:-1]], dtype=int), axis)
+    return tuple(Known(shape, flat(piece)) for shape, piece in zip(results, pieces))
+
+
+@rule("Expand")
+def expand(op: Op) -> Known:
+    op.axes(1, 1)
+    target = op.elements(1)
+    if negative := [size for size in target if (size.number or 0) < 0]:
+        raise Clash(f"can't expand to {show(target)}, which holds a negative size", negative[0])
+    shape, array = shapes.broadcast(op.axes(0), target), op.array(0)
+    sizes = tuple(size.value for size in shape)
+    is_followed = array is not None and is_small(op.type(0).dtype, sizes)
+    return Known(shape, flat(np.broadcast_to(array, sizes)) if is_followed else None)  # type: ignore[arg-type]
+
+
+@rule("Tile")
+def tile(op: Op) -> Shape:
+    if op.version < 6:
+        raise Unknown
+    x = op.axes(0)
+    same(op.axes(1, 1)[0], Size(len(x), (0, "rank")), "`repeats` needs an entry for each axis")
+    repeats = op.elements(1)
+    if negative := [size for size in repeats if (size.number or 0) < 0]:
+        raise Clash(f"can't repeat {negative[0]} times", negative[0])
+    return [size * times for size, times in zip(x, repeats)]
+
+
+@rule("Pad")
+def pad(op: Op) -> Shape:
+    x = op.axes(0)
+    if op.has(1):
+        op.axes(1, 1)
+    axes = shapes.distinct_axes(op.numbers(3), len(x)) if op.has(3) else range(len(x))
+    pads = op.listed_sizes("paddings" if op.version < 2 else "pads", 1) or []
+    if len(pads) != 2 * len(axes):
+        raise Clash(f"{len(axes)} axes need {2 * len(axes)} pads, not {len(pads)}", (0, "rank"))
+    if op.has(2) and op.rank(2):
+        same(product(op.axes(2)), 1, "`constant_value` must be a single value")
+    for axis, before, after in zip(axes, pads, pads[len(axes) :]):
+        size, added = x[axis], [amount for amount in (before, after) if amount.value != 0]
+        x[axis] = total([size, *added])
+        if (x[axis].number or 0) < 0:
+            raise Clash(f"the pads take more than the {size} elements of axis {axis}", size, *added)
+        widest = max(added, key=lambda amount: amount.number or 0, default=Size(0))
+        if (
+            op.attr("mode") == "reflect"
+            and size.number is not None
+            and (widest.number or 0) >= max(size.number, 1)
+        ):
+            raise Clash(
+                f"can't reflect {widest} elements on axis {axis}, which has only {size}", widest, size
+            )
+    return x
+
+
+@rule("DepthToSpace SpaceToDepth")
+def shuffle_pixels(op: Op) -> Shape:
+    batch, channels, *area = op.axes(0, 4)
+    block = op.attr("blocksize")
+    if block <= 0:
+        raise Clash(f"blocksize can't be {block}", code="node.attribute")
+    if op.name == "DepthToSpace":
+        return [
+            batch,
+            divisible(channels, block * block, "the channels don't fill whole blocks"),
+            *(s * block for s in area),
+        ]
+    return [
+        batch,
+        channels * (block * block),
+        *(divisible(s, block, "the image doesn't split into blocks") for s in area),
+    ]

@@ -1,0 +1,20 @@
+"""Matrix products."""
+
+from anftrace.engines._shared import shapes
+from anftrace.engines._shared.sizes import Shape, same
+from anftrace.engines.onnx.op import Op, rule
+
+
+@rule("MatMul")
+def matmul(op: Op) -> Shape:
+    return shapes.matmul(op.axes(0), op.axes(1))
+
+
+@rule("Gemm")
+def gemm(op: Op) -> Shape:
+    rows, inner = op.axes(0, 2)[:: -1 if op.attr("transA") else 1]
+    other, columns = op.axes(1, 2)[:: -1 if op.attr("transB") else 1]
+    same(inner, other, "inner dimensions differ")
+    if op.rank(2) is not None:
+        shapes.stretch(op.axes(2), [rows, columns], "the bias", 2)
+    return [rows, columns]

@@ -1,0 +1,49 @@
+"""Operators that fold axes away."""
+
+from anftrace.engines._shared import shapes
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, product, total
+from anftrace.engines.onnx.op import Known, Op, Output, rule
+from anftrace.engines.onnx.rules.making import single
+from anftrace.engines.onnx.types import INTEGERS
+
+
+@rule("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare""")
+def reduce(op: Op) -> Output:
+    x, keep = op.axes(0), op.attr("keepdims", 1)
+    is_empty = op.has(1) and op.axes(1, 1)[0].value == 0
+    try:
+        axes = None if is_empty else op.listed("axes", 1)
+    except Unknown:
+        return [derived(None, "reduce", size) for size in x] if keep else None
+    if not axes and op.attr("noop_with_empty_axes"):
+        return x
+    shape, elements = shapes.reduce(x, axes or range(len(x)), keep), op.followed(0)
+    if len(x) == 1 and elements and op.type(0).dtype in INTEGERS and op.name in ("ReduceProd", "ReduceSum"):
+        folded = (product if op.name == "ReduceProd" else total)(elements)
+        return Known(shape, [folded] if abs(folded.number or 0) < 2**31 else None)
+    return shape
+
+
+@rule("ArgMax ArgMin")
+def arg_extreme(op: Op) -> Shape:
+    return shapes.reduce(op.axes(0), [op.attr("axis", 0)], op.attr("keepdims", 1))
+
+
+@rule("CumSum CumProd")
+def cumulate(op: Op) -> Shape:
+    axis, x = single(op, 1), op.axes(0, least=1)
+    if axis.number is not None:
+        shapes.axis_in(axis.number, len(x))
+    return x
+
+
+@rule("TopK")
+def top_k(op: Op) -> tuple[Shape, Shape]:
+    x = op.axes(0)
+    axis = shapes.axis_in(op.attr("axis", -1), len(x))
+    k = single(op, 1) if op.has(1) and op.axes(1, 1) else Size(op.attr("k"))
+    if k.number is not None and (k.number < 0 or (x[axis].number is not None and k.number > x[axis].value)):
+        raise Clash(f"can't take the top {k} of {x[axis]} elements on axis {axis}", k, x[axis])
+    x[axis] = k
+    return x, x

@@ -1,0 +1,134 @@
+"""An operator's signature: how many operands it takes, of which dtypes, with which attributes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, NodeProto, defs
+
+from anftrace.engines._shared.inputs import listed
+from anftrace.engines._shared.sizes import Clash
+from anftrace.engines.onnx.types import DTYPE_NAMES, ONNX_NAMES, UNKNOWN, Type, spelling, to_value
+
+_TENSORS = {f"tensor({name})": number for number, name in ONNX_NAMES.items()}
+
+
+class Formal(NamedTuple):
+    name: str
+    variable: str | None  # operands that share one must have the same dtype
+    allowed: frozenset[str]
+    is_required: bool
+
+
+class Signature:
+    """A schema, read once: each attribute of the C++ object is slow to fetch."""
+
+    def __init__(self, schema: Any) -> None:
+        self.schema = schema
+        self.name: str = schema.name
+        self.version: int = schema.since_version
+        self.is_deprecated: bool = schema.deprecated
+        self.has_rule: bool = getattr(schema, "has_type_and_shape_inference_function", False)
+        allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
+        self.inputs = [_formal(formal, allowed) for formal in schema.inputs]
+        self.outputs = [_formal(formal, allowed) for formal in schema.outputs]
+        self.input_names = [formal.name for formal in self.inputs]
+        self.counts = (schema.min_input, schema.max_input), (schema.min_output, schema.max_output)
+        self.attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+        self.required = [name for name, attribute in schema.attributes.items() if attribute.required]
+
+    def input(self, index: int) -> Formal:
+        return self.inputs[min(index, len(self.inputs) - 1)]
+
+    def output(self, index: int) -> Formal:
+        return self.outputs[min(index, len(self.outputs) - 1)]
+
+    def check_form(self, node: NodeProto) -> None:
+        for noun, count, (least, most) in zip(
+            ("input", "output"), (len(node.input), len(node.output)), self.counts
+        ):
+            if not least <= count <= most:
+                wanted = (
+                    least if least == most else f"at least {least}" if count < least else f"at most {most}"
+                )
+                raise Clash(f"{self.name} has {count} {noun}s here, but needs {wanted}", code="node.arity")
+        given = {attribute.name: attribute.type for attribute in node.attribute}
+        for name, kind in given.items():
+            if name not in self.attributes:
+                # onnxruntime skips this check for one operator, and for names that are marked as internal.
+                if self.name != "LayerNormalization" and not str(name).startswith("__"):
+                    message = (
+                        f"{self.name} has no attribute `{name}`; it has {listed(sorted(self.attributes))}"
+                    )
+                    raise Clash(message, code="node.attribute")
+            elif kind != self.attributes[name]:
+                found, wanted = (
+                    AttributeProto.AttributeType.Name(k).lower() for k in (kind, self.attributes[name])
+                )
+                raise Clash(f"attribute `{name}` must be {wanted}, not {found}", code="node.attribute")
+        for name in self.required:
+            if name not in given:
+                raise Clash(f"{self.name} needs the attribute `{name}`", code="node.attribute")
+
+    def bind(self, inputs: Sequence[Type | None]) -> dict[str, int]:
+        """Check the dtypes, and say which operand first fixed each type variable."""
+        bound: dict[str, int] = {}
+        for index, type_ in enumerate(inputs):
+            formal = self.input(index)
+            if type_ is None:
+                if formal.is_required:
+                    raise Clash(f"{self.name} needs its input `{formal.name}`", code="node.arity")
+                continue
+            if not type_.is_known:
+                continue
+            if formal.variable and (first := bound.setdefault(formal.variable, index)) != index:
+                other = inputs[first] or UNKNOWN
+                if spelling(other) != spelling(type_):
+                    message = f"{self.name} needs operands of one dtype: {_dtype(other)} vs {_dtype(type_)}"
+                    raise Clash(message, (first, "dtype"), (index, "dtype"), code="dtype.mismatch")
+            elif spelling(type_) not in formal.allowed and "undefined" not in spelling(type_):
+                names = [DTYPE_NAMES[number] for text, number in _TENSORS.items() if text in formal.allowed]
+                wanted = ", ".join(names or sorted(formal.allowed)[:3])
+                message = f"`{formal.name}` of {self.name} can't be {_dtype(type_)}; it takes {wanted}"
+                raise Clash(message, (index, "dtype"), code="dtype.unsupported")
+        return bound
+
+    def dtype_of(self, formal: Formal, inputs: Sequence[Type | None], bound: dict[str, int]) -> int:
+        """The dtype that the signature alone gives to an operand or a result, or 0."""
+        if formal.variable in bound:
+            return (inputs[bound[formal.variable]] or UNKNOWN).dtype
+        return _TENSORS.get(next(iter(formal.allowed)), 0) if len(formal.allowed) == 1 else 0
+
+
+def _formal(formal: Any, allowed: dict[str, list[str]]) -> Formal:
+    text = formal.typeStr if hasattr(formal, "typeStr") else formal.type_str
+    is_uniform = formal.isHomogeneous if hasattr(formal, "isHomogeneous") else formal.is_homogeneous
+    types = frozenset(_canonical(name) for name in allowed.get(text, [text]))
+    return Formal(
+        formal.name, text if is_uniform and text in allowed else None, types, formal.option.name == "Single"
+    )
+
+
+def _canonical(text: str) -> str:
+    """Schemas write a map's values as `float` where they mean `tensor(float)`."""
+    head, comma, tail = text.replace(" ", "").partition(",")
+    return f"{head},tensor({tail})" if comma and "(" not in tail else head + comma + tail
+
+
+def _dtype(type_: Type) -> str:
+    return str(type_) if type_.container else to_value(type_).dtype
+
+
+@functools.lru_cache(maxsize=4096)
+def find_signature(name: str, domain: str, version: int) -> Signature | None:
+    try:
+        return Signature(defs.get_schema(name, version, domain))
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+@functools.cache
+def newest_opsets() -> dict[str, int]:
+    return {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
