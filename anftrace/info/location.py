@@ -161,12 +161,14 @@ def _routes(location: Location) -> list[list[Location]]:
 
 
 def _with_text(location: Location) -> Location:
+    source = read_source(location.file) if location.file and (location.line or 0) > 0 else None
     if location.text is not None:
-        return replace(location, text="\n".join(re.split(r"\r?\n", location.text.rstrip())[:_MAX_LINES]))
-    if not location.file or not location.line or location.line < 1:
-        return location
-    source = read_source(location.file)
-    if source is None:
+        lines = re.split(r"\r?\n", location.text.rstrip())[:_MAX_LINES]
+        now = source.lines[location.line - 1 : location.line] if source and location.line else lines
+        if "".join(now[:1]).strip() != lines[0].strip():
+            location = replace(location, caveat=location.caveat or "as recorded; the file has changed since")
+        return replace(location, text="\n".join(lines))
+    if source is None or not location.line:
         return location
     last = max(location.end_line or 0, location.line)
     if last > len(source.lines) or (location.col or 0) > len(source.lines[location.line - 1]) + 1:

@@ -35,7 +35,7 @@ def blamed_part(lineage: Lineage) -> str:
 
 def stories(diagnostic: Diagnostic) -> list[Story]:
     found = [_story(lineage) for lineage in diagnostic.origins if lineage.steps]
-    if len(found) == 2 and (baked := _baked_in(*diagnostic.origins)):
+    if len(diagnostic.origins) == 2 and (baked := _baked_in(*diagnostic.origins)):
         return [baked]
     return list({story.sentence: story for story in found}.values())
 
@@ -74,7 +74,8 @@ def _story(lineage: Lineage) -> Story:
         )
         if moved is None:
             return Story(sentence, _worth(start))
-        place = f"{'moved to' if start.facet == moved.facet else 'used as'} {facet_name(moved.facet, moved.index)}"
+        verb = "moved to" if start.facet == moved.facet else "used as"
+        place = f"{verb} {facet_name(moved.facet, moved.index)}"
         shown = _worth(moved)
         return Story(f"{sentence}, {place} {'here' if shown else f'by `{moved.name}`'}", shown)
     last = changes[-1]

@@ -17,6 +17,7 @@ MAX_NODES = 50
 _CONTEXT_DEPTH = 3
 _SHORT_PATH = 12  # a path of up to this many nodes is shown whole
 _MAX_COUNTED = 20_000
+_STORED = ("weight", "constant")
 
 Role = Literal["focus", "call", "step", "context"]
 
@@ -42,23 +43,28 @@ def cut(
     upstream = _upstream(reader, producers)
     wanted: list[tuple[Item, Role]] = [(failing, "focus"), *((caller, "call") for caller in callers)]
     wanted += [(visit.item, "step") for path in paths for visit in _worth_showing(path, len(paths))]
-    wanted += [(item, "context") for item, depth in upstream.values() if depth < _CONTEXT_DEPTH]
+    # Far from the failure, weights would double the picture and say nothing.
+    clutter = {key for key, (item, depth) in upstream.items() if depth and reader.op(item) in _STORED}
+    near = [item for key, (item, depth) in upstream.items() if depth < _CONTEXT_DEPTH and key not in clutter]
+    wanted += [(item, "context") for item in near]
     shown: dict[Hashable, tuple[Item, Role]] = {}
     for item, role in wanted:
         if len(shown) < MAX_NODES:
             shown.setdefault(reader.key(item), (item, role))
 
     home = _homes(reader, levels, group_of_level)
-    by_context = {id(levels[level].evaluator.ref.ctx): group for level, group in group_of_level.items()}
+    by_context = {
+        id(levels[level].evaluator.ref.ctx): group for level, group in reversed(group_of_level.items())
+    }
     index = {key: position for position, key in enumerate(shown)}
     vertices = []
     edges: dict[tuple[int, int], Edge] = {}
     for key, (item, role) in shown.items():
         is_cut = False
         for operand in operands if role == "focus" else reader.refs(item, "operands"):
-            source = index.get(reader.key(reader.producer(operand)))
-            if source is None:
-                is_cut = True
+            producer = reader.key(reader.producer(operand))
+            if (source := index.get(producer)) is None:
+                is_cut |= producer not in clutter
             else:
                 edges.setdefault((source, index[key]), Edge(source, index[key], reader.value(operand)))
         group = home.get(key, by_context.get(id(item.ref.ctx), 0 if groups else None))

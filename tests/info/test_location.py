@@ -133,7 +133,7 @@ def test_what_is_no_source_file_gives_the_position_alone(tmp_path):
 def test_a_changed_file_is_shown_with_a_caveat(path):
     path.write_text("old\n")
     location = Location(path, 1)
-    assert lines(location, SourceLineTip.DISCARD)[1:] == ["old"]
+    assert lines(location, SourceLineTip.DISCARD)[1:] == ["old", "as recorded; the file has changed since"]
     path.write_text("new\n")
     os.utime(path, (location.as_of + 5,) * 2)
     assert lines(location, SourceLineTip.DISCARD)[1:] == [
@@ -150,7 +150,10 @@ def test_a_span_that_the_file_cannot_hold_shows_no_line(path, span):
 
 def test_recorded_text_wins_over_the_file(path):
     path.write_text("new\n")
-    assert lines(Location(path, 1, text="old\n"), SourceLineTip.DISCARD)[1:] == ["old"]
+    assert lines(Location(path, 1, text="old\n"), SourceLineTip.DISCARD)[1:] == [
+        "old",
+        "as recorded; the file has changed since",
+    ]
 
 
 @pytest.mark.parametrize("name", ["<ipython-input-3-1f>", "ipykernel_7/123.py"])

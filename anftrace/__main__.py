@@ -1,0 +1,3 @@
+from anftrace.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,61 @@
+"""Checks a report against a row of a `cases/*/expected.json`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import anftrace
+
+CASES = Path(__file__).parent / "cases"
+ROOT = Path(__file__).parent.parent
+
+
+def rows(engine):
+    found = json.loads((CASES / engine / "expected.json").read_text(encoding="utf-8"))
+    return [pytest.param(row, id=row["file"].split(".")[0]) for row in found]
+
+
+def faults(report):
+    return [d for d in report.diagnostics if d.severity != "note"]
+
+
+def only_fault(report):
+    assert len(faults(report)) == 1, anftrace.format_text(report)
+    return faults(report)[0]
+
+
+def assert_clean(report):
+    assert not faults(report), anftrace.format_text(report)
+
+
+def assert_holds(report, row):
+    text = anftrace.format_text(report)
+    assert anftrace.Report.from_json(report.to_json()) == report
+    assert len(text.splitlines()) <= 40
+    if row.get("severity") == []:
+        return assert_clean(report)
+    if "verdict" in row:
+        assert report.verdict == row["verdict"]
+    if "severity" in row:
+        diagnostic = only_fault(report)
+        assert diagnostic.severity in row["severity"]
+    else:
+        assert_clean(report)
+        [diagnostic] = report.diagnostics
+    node = diagnostic.node
+    found = {
+        "node": node and node.name,
+        "op": node and node.op,
+        "line": node and node.location and node.location.line,
+        "scope": node and node.scope,
+        "stack": [call.name for call in diagnostic.stack],
+        "depth": len(diagnostic.stack),
+    }
+    assert {key: found[key] for key in found if key in row} == {key: row[key] for key in found if key in row}
+    steps = [step for origin in diagnostic.origins for step in origin.steps]
+    causes = steps + [operand.producer for operand in diagnostic.operands if operand.producer]
+    assert set(row.get("causes", ())) <= {cause.name for cause in causes}
+    assert set(row.get("cause_lines", ())) <= {cause.location.line for cause in causes if cause.location}
+    assert not set(row.get("bystanders", ())) & {step.name for step in steps}
+    assert all(shown in text for shown in row.get("shows", ()))
