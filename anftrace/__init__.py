@@ -10,7 +10,9 @@ from anftrace.render.text import format_text
 from anftrace.report.capture import Collector, capture
 from anftrace.report.records import Diagnostic
 from anftrace.report.report import Report
+from anftrace.report.snapshot import snapshot
 from anftrace.tracing.adapter import Adapter, Facet, Origin, Ref
+from anftrace.tracing.networkx_adapter import NetworkxAdapter
 from anftrace.tracing.observers import observe
 from anftrace.tracing.stack import Frame, Tracer, bind, clear, resume, stack
 from anftrace.tracing.trail import annotate
@@ -23,6 +25,7 @@ __all__ = [
     "Frame",
     "InputError",
     "Location",
+    "NetworkxAdapter",
     "Origin",
     "Ref",
     "Report",
@@ -40,6 +43,7 @@ __all__ = [
     "observe",
     "print_traceback",
     "resume",
+    "snapshot",
     "stack",
     "to_graphviz",
 ]

@@ -5,7 +5,7 @@ import re
 from typing import NoReturn
 
 from anftrace import InputError
-from anftrace.cli import commands
+from anftrace.cli import commands, targets
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,6 +27,17 @@ def parser() -> argparse.ArgumentParser:
     _add_outputs(check)
     check.set_defaults(run=commands.check)
 
+    draw = subcommands.add_parser("draw", help="draw or list a model's graph, with its inferred types")
+    _add_target(draw)
+    draw.add_argument(
+        "--around", metavar="NAME", help="show only this node, value or module, and what is near"
+    )
+    draw.add_argument(
+        "-o", "--output", metavar="FILE", action="append", dest="outputs", required=True,
+        help="write .svg, .png, .pdf, .dot, .ir, .json or .txt; repeat it",
+    )  # fmt: skip
+    draw.set_defaults(run=commands.draw)
+
     show = subcommands.add_parser("show", help="print or draw a saved report")
     show.add_argument("file", metavar="FILE", help="a report saved as .json")
     _add_outputs(show)
@@ -35,7 +46,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _add_target(command: argparse.ArgumentParser) -> None:
-    command.add_argument("target", metavar="TARGET", help="m.onnx or m.onnxtxt")
+    command.add_argument("target", metavar="TARGET", help=targets.TARGETS)
     command.add_argument(
         "--input",
         metavar="SPEC",
@@ -46,13 +57,20 @@ def _add_target(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--dim", metavar="NAME=N", action="append", dest="dims", type=_dim, help="a number for a named size"
     )
+    command.add_argument(
+        "--engine",
+        metavar="NAME",
+        choices=list(targets.ENGINES),
+        help="%(choices)s; by default TARGET decides",
+    )
+    command.add_argument("--inline", action="store_true", help="inline calls first (built-in engine)")
 
 
 def _add_outputs(command: argparse.ArgumentParser) -> None:
     command.add_argument("--format", choices=("text", "json"), default="text", help="what to print")
     command.add_argument(
         "-o", "--output", metavar="FILE", action="append", dest="outputs", default=[],
-        help="also write .txt, .json, .dot, .svg, .png or .pdf; repeat it",
+        help="also write .txt, .json, .ir, .dot, .svg, .png or .pdf; repeat it",
     )  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from anftrace.info.text import cells, displayed, plural, printable, shorten
 from anftrace.render.excerpt import Mark, can_mark, excerpt, short_path
 from anftrace.render.story import blamed_part, stories
 from anftrace.report.folding import Fold, fold
-from anftrace.report.records import SOURCE_OPS, Call, Diagnostic, Node, Step
+from anftrace.report.records import SOURCE_OPS, Call, Diagnostic, Graph, Node, Step
 from anftrace.report.report import Report
 
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;32", "help": "1;36", "strong": "1", "faint": "2"}
@@ -29,9 +29,17 @@ def format_text(report: Report, *, color: bool = False, width: int = 100) -> str
     blocks = ["\n".join(_Page(d, color, max(width, 40)).lines()).rstrip() for d in ordered[:_MAX_SHOWN]]
     if len(ordered) > _MAX_SHOWN:
         blocks.append(f"... and {len(ordered) - _MAX_SHOWN:,} more, which the JSON report holds")
-    if summary := _summary(report):
+    if report.graph is not None:
+        blocks.append(_graph_summary(report.graph, width))
+    # An engine's snapshot need not have looked for faults, so it can't say that there are none.
+    if (report.diagnostics or report.graph is None) and (summary := _summary(report)):
         blocks.append(summary)
     return "\n\n".join(blocks) + "\n"
+
+
+def _graph_summary(graph: Graph, width: int) -> str:
+    said = f"graph: {graph.caption or plural(len(graph.vertices), 'node')}"
+    return textwrap.fill(printable(said), max(width, 40), subsequent_indent="      ", break_on_hyphens=False)
 
 
 def _summary(report: Report) -> str:

@@ -1,0 +1,86 @@
+"""Making a graph small enough to read: collapsing its scopes, and cutting it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from anftrace.report.survey import Cluster, Spot, Survey
+
+MAX_BOXES = 60
+
+Box = Spot | Cluster
+"""What is drawn as one vertex."""
+
+_T = TypeVar("_T")
+
+
+def collapse(survey: Survey, spots: Sequence[Spot], open_depth: int) -> dict[Box, list[Spot]]:
+    """The members of each box, at the deepest level that fits. If none does, at the one to cut."""
+    level = _level(spots, open_depth)
+    closed: dict[Cluster | None, Cluster] = {}
+    for cluster in survey.clusters:
+        if cluster.depth >= level:
+            closed[cluster] = closed.get(cluster.parent, cluster)
+    members: dict[Box, list[Spot]] = defaultdict(list)
+    for spot in spots:
+        members[closed.get(spot.cluster, spot)].append(spot)
+    return {box if len(inside) > 1 else inside[0]: inside for box, inside in members.items()}
+
+
+def _level(spots: Sequence[Spot], open_depth: int) -> int:
+    nodes_at = Counter(spot.cluster.depth for spot in spots)
+    clusters_at = Counter(cluster.depth for cluster in ancestry(spot.cluster for spot in spots))
+    level = open_depth + 1
+    outside = sum(count for depth, count in nodes_at.items() if depth < level)
+    while clusters_at[level]:
+        outside += nodes_at[level]
+        # One box around everything would fit, and show nothing.
+        is_one_box = clusters_at[level] == 1 and outside - nodes_at[level] < MAX_BOXES // 10
+        if outside + clusters_at[level + 1] > MAX_BOXES and not is_one_box:
+            break
+        level += 1
+    return level
+
+
+def ancestry(clusters: Iterable[Cluster | None]) -> list[Cluster]:
+    """The clusters and all around them, each once, a parent before its children."""
+    found: dict[Cluster, None] = {}
+    for cluster in clusters:
+        while cluster and cluster not in found:
+            found[cluster] = None
+            cluster = cluster.parent
+    return sorted(found, key=lambda cluster: cluster.depth)
+
+
+def nearest(starts: Iterable[_T], links: Mapping[_T, Iterable[_T]], limit: int) -> list[_T]:
+    """Up to `limit` nodes, breadth first."""
+    found = dict.fromkeys(starts)
+    queue = deque(found)
+    while queue and len(found) < limit:
+        new = dict.fromkeys(other for other in links.get(queue.popleft(), ()) if other not in found)
+        found |= new
+        queue += new
+    return list(found)[:limit]
+
+
+def bridges(kept: Sequence[Box], sources: Mapping[Box, Iterable[Box]]) -> dict[tuple[Box, Box], int]:
+    """Pairs of kept boxes that are joined through boxes that were cut, and through how many."""
+    users = defaultdict(list)
+    for box, behind in sources.items():
+        for source in behind:
+            users[source].append(box)
+    # Each cut box remembers only the nearest kept one behind it, which keeps this linear.
+    reached = {box: (box, 0) for box in kept}
+    found: dict[tuple[Box, Box], int] = {}
+    queue = deque(kept)
+    while queue:
+        start, between = reached[box := queue.popleft()]
+        for user in users[box]:
+            if user not in reached:
+                reached[user] = start, between + 1
+                queue.append(user)
+            elif between and not reached[user][1] and user is not start:
+                found.setdefault((start, user), between)
+    return found
