@@ -156,7 +156,7 @@ def _diagnose_error(
         live = [frame for frame in live if is_unwinding and not entered_while_handling(frame, layers[0])]
     error = layers[-1]
     voices = [said, *trails]
-    wrappers = [layer for layer in layers[:-1] if not isinstance(layer, BaseExceptionGroup)]
+    wrappers = [layer for layer in layers[:-1] if _says_more(layer, error)]
     bare = Diagnostic(
         severity,
         next((voice.code for voice in voices if voice.code), type(error).__name__),
@@ -173,6 +173,14 @@ def _diagnose_error(
     there = Report.from_json(remote).diagnostics[0]
     said_here = {name: getattr(here, name) for name in ("severity", "code", "message", "help")}
     return replace(there, stack=here.stack + there.stack, notes=there.notes + here.notes, **said_here)
+
+
+def _says_more(wrapper: BaseException, error: BaseException) -> bool:
+    """Whether a wrapper is worth a note. Some engines quote an error in a new one at every level."""
+    if isinstance(wrapper, BaseExceptionGroup):
+        return False
+    headline = message_of(error).partition("\n")[0]
+    return not (isinstance(error, type(wrapper)) and headline in message_of(wrapper))
 
 
 def _reduce_trail(trail: Trail) -> tuple[Any, ...]:
