@@ -1,0 +1,79 @@
+"""The Python blocks of the docs run, and a text block right after one is what it prints.
+
+A page's blocks share a namespace and a working directory, which holds a copy of `samples/`. They are saved
+as `example.py`, `example_2.py` and so on, and reports show those names.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+# A process per page, since examples set up loggers and providers that can't be taken back.
+RUNNER = """
+import sys, warnings, anftrace
+warnings.simplefilter("error", anftrace.TraceWarning)
+namespace = {"__name__": "__main__"}
+for name in sys.argv[1:]:
+    namespace["__file__"] = name
+    with open(name, encoding="utf-8") as file:
+        exec(compile(file.read(), name, "exec"), namespace)
+    print(end="\\0")
+"""
+
+
+def examples(page: str) -> list[tuple[str, str | None]]:
+    """Each Python block, with the output that the page claims for it."""
+    blocks = list(FENCE.finditer(page))
+    found = []
+    for block, after in zip(blocks, [*blocks[1:], None]):
+        if block[1] == "python":
+            is_output = after and after[1] == "text" and not page[block.end() : after.start()].strip()
+            found.append((textwrap.dedent(block[2]), textwrap.dedent(after[2]) if is_output else None))
+    return found
+
+
+def run(sources: list[str], folder: Path) -> list[str]:
+    """What each block writes to standard output and standard error."""
+    shutil.copytree(ROOT / "samples", folder / "samples")
+    names = [f"example_{number + 1}.py" if number else "example.py" for number in range(len(sources))]
+    for name, source in zip(names, sources):
+        (folder / name).write_text(source, encoding="utf-8")
+    done = subprocess.run(
+        [sys.executable, "-u", "-X", "utf8", "-c", RUNNER, *names],
+        cwd=folder,
+        env={**os.environ, "NO_COLOR": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        timeout=300,
+    )
+    *outputs, rest = done.stdout.split("\0")
+    assert done.returncode == 0 and len(outputs) == len(sources), rest
+    return outputs
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_print_what_the_page_says(page, tmp_path):
+    found = examples(page.read_text(encoding="utf-8"))
+    for (source, claimed), printed in zip(found, run([source for source, _ in found], tmp_path)):
+        if claimed is not None:
+            assert printed.rstrip() == claimed.rstrip(), f"this block:\n{source}\nprints:\n{printed}"
+
+
+def test_only_a_text_block_right_after_the_code_is_its_output():
+    page = "```python\na\n```\n\n```text\n1\n```\n```python\nb\n```\nProse.\n```text\n2\n```\n```sh\nc\n```\n"
+    assert examples(page) == [("a\n", "1\n"), ("b\n", None)]
+
+
+def test_a_block_that_raises_fails_with_its_source_line(tmp_path):
+    with pytest.raises(AssertionError, match=r"example_2\.py.*\n +1 / zero"):
+        run(["zero = 0\n", "1 / zero\n"], tmp_path)
