@@ -161,7 +161,8 @@ class _Panel:
         merged = plural(vertex.merged, "node") if vertex.merged else None
         place = _place(node.location) if node.location else None
         yield text(" · ".join(filter(None, [op, merged, place])), soft, size=9)
-        yield text(node.scope and f"module {node.scope}", soft, size=9)
+        if node.scope and not (vertex.merged and node.scope == node.name):
+            yield text(f"module {node.scope}", soft, size=9)
         if node.location and (node.op not in SOURCE_OPS or vertex.role != "context"):
             yield text(_source_line(node.location), look.ink, size=9, face=MONO, width=48)
         if node.value and index not in self.typed:
@@ -216,7 +217,8 @@ def _explanation(diagnostic: Diagnostic) -> Iterator[Entry]:
         operand = f"`{diagnostic.operands[lineage.operand].name}`"
         meaning = story.sentence if story else ": ".join(filter(None, [operand, blamed_part(lineage)]))
         key = text(_path_key(number), "#ffffff", bold=True)
-        yield Entry(_legend_text(meaning), _path_colour(number), key)
+        # Without a graph there is no path for a colour to name.
+        yield Entry(_legend_text(meaning), _path_colour(number) if diagnostic.graph else None, key)
         if story and story.step and story.step.location:
             yield Entry(_quoted(story.step.location))
     for note in (*untold, *diagnostic.notes):

@@ -10,12 +10,14 @@ from pathlib import Path
 from anftrace.info.errors import InputError
 from anftrace.render.diagram import to_graphviz
 from anftrace.render.images import render
+from anftrace.render.listing import format_listing
 from anftrace.render.text import format_text
 from anftrace.report.report import Report
 
 FORMATS: dict[str, Callable[[Report], str | bytes]] = {
     ".txt": format_text,
     ".json": lambda report: report.to_json() + "\n",
+    ".ir": format_listing,
     ".dot": lambda report: to_graphviz(report).source,
     ".svg": lambda report: render(to_graphviz(report).source, "svg"),
     ".png": lambda report: render(to_graphviz(report).source, "png"),

@@ -63,7 +63,7 @@ def _inside(survey: Survey, picked: list[Cluster]) -> Part:
     for cluster in survey.clusters:  # a parent comes before its children
         if cluster.parent in clusters:
             clusters.add(cluster)
-    kept = set()
+    kept: set[Spot] = set()
     for spot in survey.spots:
         if spot.cluster in clusters:
             kept.update([spot], (source for source, _ in spot.sources))

@@ -11,13 +11,12 @@ from typing import Literal, NamedTuple
 from anftrace.report.folding import Fold, fold
 from anftrace.report.origins import Visit, is_step, nearest_kept
 from anftrace.report.reader import Item, Reader
-from anftrace.report.records import Call, Edge, Graph, Group, Vertex
+from anftrace.report.records import STORED_OPS, Call, Edge, Graph, Group, Vertex
 
 MAX_NODES = 50
 _CONTEXT_DEPTH = 3
 _SHORT_PATH = 12  # a path of up to this many nodes is shown whole
 _MAX_COUNTED = 20_000
-_STORED = ("weight", "constant")
 
 Role = Literal["focus", "call", "step", "context"]
 
@@ -44,7 +43,7 @@ def cut(
     wanted: list[tuple[Item, Role]] = [(failing, "focus"), *((caller, "call") for caller in callers)]
     wanted += [(visit.item, "step") for path in paths for visit in _worth_showing(path, len(paths))]
     # Far from the failure, weights would double the picture and say nothing.
-    clutter = {key for key, (item, depth) in upstream.items() if depth and reader.op(item) in _STORED}
+    clutter = {key for key, (item, depth) in upstream.items() if depth and reader.op(item) in STORED_OPS}
     near = [item for key, (item, depth) in upstream.items() if depth < _CONTEXT_DEPTH and key not in clutter]
     wanted += [(item, "context") for item in near]
     shown: dict[Hashable, tuple[Item, Role]] = {}

@@ -74,11 +74,10 @@ def _diagnose(
     if not draw:
         return diagnostic
     shown = [entry for entry in fold(calls, limit=16) if isinstance(entry, int)]
-    depths = {reader.key(node): depth for depth in shown for node in levels[depth].nodes}
     return replace(
         diagnostic,
         graph=cut(reader, levels, calls, failing, operands, paths),
-        listing=read_bodies(reader, [levels[i].evaluator for i in shown], depths, longest=_LONGEST_BODY),
+        listing=read_bodies(reader, [(depth, levels[depth]) for depth in shown], longest=_LONGEST_BODY),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
 
 from anftrace.info.location import Location, callers, pin
@@ -80,6 +81,14 @@ class Reader:
             return answer if answer is None or isinstance(answer, Value) else Value.opaque(describe(answer))
 
         return self._ask(item, "value", one_output, None)
+
+    def results(self, item: Item) -> Value | None:
+        """The value of a whole node: a tuple, if it has several outputs."""
+        count = self._ask(item, "value", lambda v: len(v) if isinstance(v, list | tuple) else 1, 1)
+        if count < 2:
+            return self.value(item)
+        values = [self.value(item.beside(replace(item.ref, output=output))) for output in range(count)]
+        return Value.tuple_of(*(value or Value.opaque("?") for value in values))
 
     def location(self, item: Item) -> Location | None:
         return self._ask(item, "location", self._pin, None)

@@ -10,7 +10,8 @@ from anftrace.info.value import Value
 
 Severity = Literal["error", "warning", "note"]
 Scalar = bool | int | float | str | None
-SOURCE_OPS = ("input", "weight", "constant", "parameter")
+STORED_OPS = ("weight", "constant")
+SOURCE_OPS = ("input", *STORED_OPS, "parameter")
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +135,8 @@ class Body:
     statements: tuple[Statement, ...] = ()
     before: int = 0
     after: int = 0
+    depth: int | None = None  # on the stack, from 0
+    unlisted: int = 0  # evaluators that it calls, for which the listing had no room
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,12 +58,14 @@ class Report:
     def to_networkx(self) -> networkx.DiGraph[Any]:
         """The nodes that the report holds, by name, with edges from producer to consumer.
 
-        A name that repeats gets a suffix, such as `add#2`.
+        A name that repeats gets a suffix, such as `add#2`. These are the nodes of the picture: a collapsed
+        scope is one node, with their count as `merged`, and the graph's `omitted` counts those cut.
         """
         import networkx
 
         exported: networkx.DiGraph[Any] = networkx.DiGraph()
         graphs = [self.graph] if self.graph else [d.graph for d in self.diagnostics if d.graph]
+        exported.graph["omitted"] = sum(graph.omitted for graph in graphs)
         for graph in graphs:
             keys = []
             for vertex in graph.vertices:
@@ -77,8 +79,11 @@ class Report:
                 exported.nodes[key].update(
                     location=node.location, attributes=node.attributes, role=vertex.role
                 )
+                if vertex.merged:
+                    exported.nodes[key]["merged"] = vertex.merged
             for edge in graph.edges:
-                exported.add_edge(keys[edge.source], keys[edge.target], value=edge.value, kind=edge.kind)
+                ends = keys[edge.source], keys[edge.target]
+                exported.add_edge(*ends, value=edge.value, kind=edge.kind, skipped=edge.skipped)
         return exported
 
     def __repr__(self) -> str:

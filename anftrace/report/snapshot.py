@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from dataclasses import replace
 from typing import Any
 
 from anftrace.info.text import plural
 from anftrace.report.around import Part, part_around
 from anftrace.report.bodies import read_bodies
+from anftrace.report.cut import Level
 from anftrace.report.outline import MAX_BOXES, Box, ancestry, bridges, collapse, nearest
 from anftrace.report.reader import Item, Reader
 from anftrace.report.records import Edge, Graph, Group, Node, Scalar, Vertex
@@ -35,7 +37,7 @@ def snapshot(
     top = None if evaluator is None else anchor.beside(evaluator)
     survey = Survey(reader, [anchor.beside(output) for output in (outputs if is_many else [outputs])], top)
     part = Part(survey.spots, []) if around is None else part_around(survey, around)
-    listing = read_bodies(reader, [top], {}, longest=_LONGEST_BODY) if top else ()
+    listing = read_bodies(reader, [(None, Level(top, []))], longest=_LONGEST_BODY) if top else ()
     return Report(graph=_Picture(survey, part, around).graph(), listing=listing)
 
 
@@ -60,7 +62,7 @@ class _Picture:
         if len(self.members) > MAX_BOXES:
             self.cut()
         if len(self.said) > 1 and around is None:
-            self.said.append("see a part with --around NAME")
+            self.said.append("--around shows a part")
 
     def cut(self) -> None:
         sources = {
@@ -123,9 +125,14 @@ class _Picture:
             is_function = cluster.evaluator and (homes[cluster] or not cluster.parent)
             if is_function or (cluster.parent and children[cluster] > 1):
                 group_of[cluster] = len(groups)
-                title = self.reader.call(cluster.evaluator) if cluster.evaluator else cluster.name
-                groups.append(Group(str(title), parent))
+                groups.append(Group(self.title(cluster), parent))
         return groups, group_of
+
+    def title(self, cluster: Cluster) -> str:
+        if cluster.evaluator is None:
+            return cluster.name
+        call = self.reader.call(cluster.evaluator)
+        return str(call) + "".join(f"  [{key}: {fact}]" for key, fact in call.attributes.items())
 
     def merged(self, cluster: Cluster) -> Node:
         each = self.attributes(self.members[cluster])
@@ -137,7 +144,7 @@ class _Picture:
         if (share := _share(each)) is not None:
             common["share"] = share
         if cluster.evaluator:
-            return Node(cluster.name, location=self.reader.location(cluster.evaluator), attributes=common)
+            return replace(self.reader.node(cluster.evaluator), attributes=common)
         return Node(cluster.name, scope=cluster.name, attributes=common)
 
 

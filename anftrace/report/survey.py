@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from anftrace.report.reader import Item, Reader
+from anftrace.report.records import STORED_OPS
 
 # An adapter that makes its nodes afresh, and has no `key`, can describe a graph that never ends.
 _MAX_NODES = 2_000_000
@@ -33,7 +34,7 @@ class Spot:
 
     @property
     def is_stored(self) -> bool:
-        return self.op in ("weight", "constant")
+        return self.op in STORED_OPS
 
 
 class Survey:
@@ -91,7 +92,7 @@ class Survey:
             elif op == "input":
                 cluster = self.root
             else:
-                cluster = user.cluster if user and op in ("weight", "constant") else function
+                cluster = user.cluster if user and op in STORED_OPS else function
             self._by_key[key] = Spot(item, op, cluster)
             self.spots.append(self._by_key[key])
         return self._by_key[key]

@@ -71,7 +71,10 @@ class NetworkxAdapter(Adapter):
 
     def attributes(self, obj: Any, ctx: Any, /) -> Mapping[str, object]:
         data = self._data(obj, ctx)
-        return {key: fact for key, fact in data.items() if key not in _KNOWN} | data.get("attributes", {})
+        return {
+            **{key: fact for key, fact in data.items() if key not in _KNOWN},
+            **data.get("attributes", {}),
+        }
 
     def operands(self, obj: Any, ctx: Any, /) -> list[Ref]:
         graph = self._graph_of(obj, ctx)

@@ -21,12 +21,6 @@ RED, AMBER, BLUE = "#c62828", "#a86400", "#1f5fbf"
 FIRST_PATH, SECOND_PATH = "#0072b2", "#009e73"
 
 
-@pytest.fixture(params=["dot", "pygraphviz"])
-def either_graphviz(request, monkeypatch):
-    if request.param == "pygraphviz":
-        monkeypatch.setenv("PATH", "")
-
-
 def draw(report):
     return ElementTree.fromstring(render(to_graphviz(report).source, "svg"))
 

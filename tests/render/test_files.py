@@ -4,6 +4,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -19,12 +20,6 @@ from anftrace.render.images import render
 SLOW = "digraph {" + "".join(f"{i}->{i + 1};{i}->{i * 37 % 1500};" for i in range(1500)) + "}"
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-
-@pytest.fixture(params=["dot", "pygraphviz"])
-def either_graphviz(request, monkeypatch):
-    if request.param == "pygraphviz":
-        monkeypatch.setenv("PATH", "")
 
 
 @pytest.fixture
@@ -127,11 +122,19 @@ def test_a_new_file_follows_the_umask_and_an_old_one_keeps_its_mode(tmp_path):
     assert (stat.S_IMODE(path.stat().st_mode), path.read_bytes()) == (0o604, b"new")
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anything")
-def test_a_read_only_file_stays(tmp_path):
-    (tmp_path / "r").touch(0o444)
-    with pytest.raises(InputError, match="Permission denied"):
-        write_atomically(tmp_path / "r", b"new")
+def test_a_read_only_file_stays():
+    # Root may write anything, so it acts as `nobody`, who can't reach pytest's private folders.
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            write_atomically(path := Path(folder, "r"), b"old")
+            path.chmod(0o444)
+            with pytest.raises(InputError, match="Permission denied"):
+                write_atomically(path, b"new")
+            assert path.read_bytes() == b"old"
+    finally:
+        os.seteuid(user)
 
 
 def test_a_symlink_is_followed(tmp_path):

@@ -12,7 +12,7 @@ from anftrace.engines._shared.inputs import Inputs
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["check"]
+__all__ = ["check", "snapshot"]
 
 
 def check(
@@ -23,3 +23,20 @@ def check(
     from anftrace.engines.onnx import checking
 
     return checking.check(target, inputs, dims)
+
+
+def snapshot(
+    target: Path | ModelProto,
+    inputs: Inputs = None,
+    *,
+    around: str | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Report:
+    """The model's graph with its inferred types, to draw or list. It also names the faults, if any.
+
+    `around` is the name of a node, a value, a module or a function.
+    """
+    require("onnx", "onnx")
+    from anftrace.engines.onnx import checking
+
+    return checking.snapshot(target, inputs, around, dims)

@@ -74,7 +74,7 @@ class OnnxAdapter(Adapter):
         ]
 
     def callees(self, obj: Thing, ctx: None) -> list[Scope]:
-        return list({scope.graph: scope for scope in obj.bodies}.values()) if isinstance(obj, Step) else []
+        return list(obj.bodies) if isinstance(obj, Step) else []
 
     def parameters(self, obj: Thing, ctx: None) -> list[Ref]:
         if not isinstance(obj, Scope):

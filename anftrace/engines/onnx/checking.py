@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 from onnx import ModelProto
 
+import anftrace
 from anftrace import Collector, Report, Value
 from anftrace.engines._shared.files import Path
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
+from anftrace.engines.onnx.adapter import reference
 from anftrace.engines.onnx.graph import Scope, Source
 from anftrace.engines.onnx.model import Model, load
 from anftrace.engines.onnx.types import from_proto, from_value, to_value
@@ -62,6 +65,19 @@ def check(target: Path | ModelProto, inputs: Inputs, dims: Mapping[str, int] | N
             message = override_note(name, job.declared[name], value)
             collector.add(message, severity="note", code="input.override")
     return collector.report()
+
+
+def snapshot(
+    target: Path | ModelProto, inputs: Inputs, around: str | None, dims: Mapping[str, int] | None
+) -> Report:
+    job = Job(load(target), inputs, dims)
+    collector = Collector()
+    walk, scope = job.walk(job.inputs, collector)
+    outputs = [reference(wire, name) for name in scope.graph.outputs if (wire := scope.find(name))]
+    drawn = anftrace.snapshot(walk.tracer, outputs, around=around, evaluator=scope)
+    # The faults explain the missing types. Their own graphs would repeat the one that was asked for.
+    faults = [replace(found, graph=None, listing=()) for found in collector.report().diagnostics]
+    return replace(drawn, diagnostics=tuple(faults))
 
 
 def _completed(given: Value | None, declared: Value) -> Value:

@@ -1,0 +1,107 @@
+"""A report as typed IR: each graph, node by node, with the inference stack marked in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from anftrace.info.location import Location, callers, remarks
+from anftrace.info.text import cells, displayed, plural, printable, shorten
+from anftrace.render.excerpt import short_path
+from anftrace.report.records import SOURCE_OPS, Body, Diagnostic, Node, Statement
+from anftrace.report.report import Report
+
+_KEY = "#N marks the node at depth N of the inference stack, outermost first; `?` is a type not inferred."
+_WIDEST_ALIGNED = 72
+_LONGEST_SOURCE = 100
+
+
+def format_listing(report: Report) -> str:
+    """Each diagnostic with its graphs, errors first, and then the report's own graphs."""
+    ordered = sorted(report.diagnostics, key=lambda d: ("error", "warning", "note").index(d.severity))
+    blocks = [block for diagnostic in ordered for block in _diagnostic(diagnostic, bool(report.listing))]
+    blocks += [list(_body(body)) for body in report.listing]
+    blocks = blocks or [["// this report holds no graph to list"]]
+    return "\n\n".join("\n".join(printable(line).rstrip() for line in block) for block in blocks) + "\n"
+
+
+def _diagnostic(diagnostic: Diagnostic, is_listed_below: bool) -> Iterator[list[str]]:
+    head = f"{diagnostic.severity}[{diagnostic.code}]: {diagnostic.message}".splitlines()
+    if node := diagnostic.node:
+        head.append(f"at `{node.name}`" + (f", {short_path(node.location)}" if node.location else ""))
+    head += [f"  {operand.name}: {operand.value}" for operand in diagnostic.operands if operand.value]
+    if diagnostic.listing:
+        head.append(_KEY)
+        if hidden := len(diagnostic.stack) - sum(body.depth is not None for body in diagnostic.listing):
+            head.append(
+                f"Not listed: {plural(hidden, 'frame')} of the {len(diagnostic.stack):,} on the stack."
+            )
+    elif node and not is_listed_below:
+        head.append("The report holds no listing for this one.")
+    yield [f"// {line}" for line in head]
+    yield from (list(_body(body)) for body in diagnostic.listing)
+
+
+def _body(body: Body) -> Iterator[str]:
+    facts = [] if body.depth is None else [f"depth {body.depth}"]
+    facts += [f"{key}: {fact}" for key, fact in body.call.attributes.items()]
+    yield f"graph {body.call} {{" + (f"  // {', '.join(facts)}" if facts else "")
+    if body.before:
+        yield f"     // ... {plural(body.before, 'earlier node')} not listed"
+    yield from _statements(body.statements)
+    if body.after:
+        yield f"     // ... {plural(body.after, 'later node')} not listed"
+    if not (body.statements or body.after):
+        yield "     // the engine lists no nodes"
+    if body.unlisted:
+        yield f"     // not listed: {plural(body.unlisted, 'graph')} called from here"
+    yield "}"
+
+
+def _statements(statements: Sequence[Statement]) -> Iterator[str]:
+    codes = [printable(_code(statement)) for statement in statements]
+    column = max((cells(code) for code in codes if cells(code) <= _WIDEST_ALIGNED), default=0)
+    above = None
+    for statement, code in zip(statements, codes):
+        mark = "" if statement.depth is None else f"#{statement.depth}"
+        node = statement.node
+        source = node.location and (_place if node.op in SOURCE_OPS else _source)(node.location)
+        # One line of source often becomes dozens of nodes. The marked one is read alone, so it says all.
+        if node.location and source == above and not mark:
+            said = [_place(node.location)]
+        else:
+            said = [source] if source else []
+        above = source
+        said += _facts(node, statement.result)
+        comment = f"{' ' * (column - cells(code))}  // {'  '.join(said)}" if said else ""
+        yield f"{mark:<4} {code}{comment}"
+
+
+def _code(statement: Statement) -> str:
+    node = statement.node
+    head = f"{statement.result or node.name}: {node.value or '?'}"
+    if node.op in SOURCE_OPS and not statement.operands:
+        return f"{head} = {node.op}"
+    callees = f" -> {', '.join(dict.fromkeys(statement.callees))}" if statement.callees else ""
+    if node.op is None and not statement.operands:
+        return head + callees
+    return f"{head} = {node.op or ''}({', '.join(statement.operands)}){callees}"
+
+
+def _facts(node: Node, result: str | None) -> list[str]:
+    facts = [f"node {node.name}"] if result and node.name not in (node.op, *result.split(", ")) else []
+    facts += [f"module {node.scope}"] if node.scope else []
+    facts += [f"{key}: {fact}" for key, fact in node.attributes.items()]
+    return [f"[{', '.join(facts)}]"] if facts else []
+
+
+def _source(location: Location) -> str:
+    first, _, rest = (location.text or "").strip().partition("\n")
+    line = shorten(displayed(first.rstrip()) + (" ..." if rest else ""), _LONGEST_SOURCE)
+    asides = remarks(location)
+    if location.via and (sites := callers(location)):
+        asides.append(f"called from {_place(sites[0])}")
+    return "  ".join(filter(None, [_place(location), line, f"({'; '.join(asides)})" if asides else ""]))
+
+
+def _place(location: Location) -> str:
+    return short_path(Location(location.file, location.line))
