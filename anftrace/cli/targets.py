@@ -2,19 +2,37 @@
 
 import importlib
 import os
+import re
 from argparse import Namespace
 from types import ModuleType
 from typing import Any
 
 from anftrace import InputError
 
-_BY_SUFFIX = {".onnx": "onnx", ".onnxtxt": "onnx", ".onnxtext": "onnx"}
+# Each engine's suffixes, and the flags that it takes, by the name of their option.
+ENGINES = {
+    "anf": ((), {"inline": "--inline", "dims": "--dim"}),
+    "onnx": ((".onnx", ".onnxtxt", ".onnxtext"), {"dims": "--dim"}),
+}
+TARGETS = "m.onnx, m.onnxtxt or file.py:name"
 
 
 def engine_for(arguments: Namespace) -> tuple[ModuleType, dict[str, Any]]:
     """The engine, and the options that were given for it."""
-    name = _BY_SUFFIX.get(os.path.splitext(arguments.target)[1].lower())
-    if name is None:
-        raise InputError(f"can't tell what {arguments.target} is; a target is m.onnx or m.onnxtxt")
-    options = {"dims": dict(arguments.dims)} if arguments.dims else {}
+    name = getattr(arguments, "engine", None) or _guess(arguments.target)
+    given = {"dims": dict(arguments.dims or ()), "inline": getattr(arguments, "inline", False)}
+    options = {option: value for option, value in given.items() if value}
+    for option in options.keys() - ENGINES[name][1].keys():
+        flag = next(flags[option] for _, flags in ENGINES.values() if option in flags)
+        raise InputError(f"{flag} doesn't apply to the {name} engine")
     return importlib.import_module(f"anftrace.engines.{name}"), options
+
+
+def _guess(target: str) -> str:
+    if re.search(r"(?i)\.py(:[^/\\]*)?$", target):
+        return "anf"
+    suffix = os.path.splitext(target)[1].lower()
+    for name, (suffixes, _) in ENGINES.items():
+        if suffix in suffixes:
+            return name
+    raise InputError(f"can't tell what {target} is; give {TARGETS}, or name the --engine")

@@ -1,0 +1,85 @@
+"""A small abstract interpreter for NumPy-style Python: a reference engine, not a NumPy checker."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import anftrace
+from anftrace import Collector, InputError, Ref, Report, Value
+from anftrace.engines._shared.files import Path
+from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, listed
+from anftrace.engines._shared.python_files import parse_python, split_target
+from anftrace.engines.anf.context import Context
+from anftrace.engines.anf.inlining import inline_calls
+from anftrace.engines.anf.interpreter import Interpreter
+from anftrace.engines.anf.ir import Abstract, Array, Graph, Record
+from anftrace.engines.anf.lowering import lower
+from anftrace.engines.anf.module import Module
+
+__all__ = ["check", "snapshot"]
+
+
+def check(
+    target: Path, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None, inline: bool = False
+) -> Report:
+    """Infer the function `file.py:name`. The file is parsed, never run. A spec with no dtype means f32."""
+    with _bounded(target):
+        graph, values = _prepare(target, inputs, dims, inline)
+        collector = Collector()
+        _run(Interpreter(collector), graph, values)
+        return collector.report()
+
+
+def snapshot(
+    target: Path,
+    inputs: Inputs = None,
+    *,
+    around: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    inline: bool = False,
+) -> Report:
+    """The typed graph of `file.py:name`, to draw."""
+    with _bounded(target):
+        graph, values = _prepare(target, inputs, dims, inline)
+        interpreter = Interpreter(None)
+        context = _run(interpreter, graph, values)
+        result = Ref(graph.result.node, context)
+        return anftrace.snapshot(interpreter.tracer, [result], context, around=around, evaluator=graph)
+
+
+@contextlib.contextmanager
+def _bounded(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise InputError(f"{target} nests too deeply to follow") from None
+
+
+def _prepare(
+    target: Path, inputs: Inputs, dims: Mapping[str, int] | None, inline: bool
+) -> tuple[Graph, dict[str, Value]]:
+    path, name = split_target(target)
+    graph = lower(Module(path, *parse_python(path)), name)
+    names = [parameter.name for parameter in graph.parameters]
+    values = fill_symbols(bind_specs(inputs, names), dims)
+    if missing := [name for name in names if name not in values and name not in graph.defaults]:
+        raise InputError(
+            f"{target} needs a spec for {listed(missing)}, such as --input '{missing[0]}=f32[32,784]'"
+        )
+    return inline_calls(graph) if inline else graph, values
+
+
+def _run(interpreter: Interpreter, graph: Graph, values: Mapping[str, Value]) -> Context:
+    names = [parameter.name for parameter in graph.parameters]
+    return interpreter.run(
+        graph, [_abstract(values[n]) if n in values else graph.defaults[n].detail for n in names]
+    )
+
+
+def _abstract(value: Value) -> Abstract:
+    if value.kind == "tuple":
+        return Record("tuple", tuple(map(_abstract, value.items)))
+    if value.kind != "tensor":
+        raise InputError(f"the built-in engine takes arrays and tuples, not {value}")
+    return Array("f32" if value.dtype == "?" else value.dtype, value.shape)

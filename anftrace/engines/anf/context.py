@@ -1,0 +1,103 @@
+"""What an evaluation leaves behind, for reports to read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from anftrace.engines.anf.ir import Abstract, Graph, Name, Node, Path, Special, literal, parts, to_value
+
+
+class Part(NamedTuple):
+    """A node's value, or a part of it."""
+
+    node: Node
+    path: Path = ()
+
+
+class Argument(NamedTuple):
+    part: Part
+    run: int | None = None  # the earlier pass that made it, if not the caller
+
+
+@dataclass(eq=False)
+class Activation:
+    """One graph, evaluated for one tuple of argument types. Calls with the same types share it."""
+
+    graph: Graph
+    arguments: tuple[Abstract, ...]
+    result: Abstract = Special.NEVER
+    values: dict[Node, Abstract] = field(default_factory=dict)
+    runs: dict[Node, list[Run]] = field(default_factory=dict)  # of a call, a branch or a loop
+    exits: dict[Node, list[int]] = field(default_factory=dict)  # which runs a branch or loop may end with
+    unjoined: dict[Node, Path] = field(default_factory=dict)
+    pass_number: int | None = None
+    is_recursive: bool = False
+    is_endless: bool = False
+
+    def value(self, node: Node, path: Path = ()) -> Abstract:
+        value: Abstract = node.detail if node.op == "constant" else self.values.get(node, Special.UNKNOWN)
+        for index in path:
+            value = parts(value)[index] if index < len(parts(value)) else Special.UNKNOWN
+        return value
+
+    def result_at(self, path: Path) -> Abstract:
+        return self.value(self.graph.result.node, path)
+
+    def primitive(self, node: Node) -> tuple[str, list[Abstract], Sequence[str]]:
+        """The operation, arguments and keywords of a node that runs no graph."""
+        inputs = [self.value(use.node) for use in node.inputs]
+        if node.op == "unpack":
+            return "getitem", [*inputs, literal(node.detail[0])], ()
+        if node.op == "call" and isinstance(inputs[0], Name):
+            return inputs[0].path, inputs[1:], node.detail
+        return node.op, inputs, node.detail or ()
+
+
+class Run(NamedTuple):
+    activation: Activation
+    arguments: list[Argument]
+
+
+@dataclass(eq=False)
+class Context:
+    """An activation as one chain of calls reached it. Origins need that: a shared one has many callers."""
+
+    activation: Activation
+    caller: Context | None = None
+    site: Node | None = None
+    index: int = 0
+    _children: dict[tuple[Node, int], Context] = field(default_factory=dict)
+
+    def child(self, site: Node, index: int) -> Context:
+        activation = self.activation.runs[site][index].activation
+        if (site, index) not in self._children or self._children[site, index].activation is not activation:
+            self._children[site, index] = Context(activation, self, site, index)
+        return self._children[site, index]
+
+    def argument(self, parameter: Node) -> tuple[Part, Context] | None:
+        if self.caller is None or self.site is None:
+            return None
+        arguments = self.caller.activation.runs[self.site][self.index].arguments
+        position = self.activation.graph.parameters.index(parameter)
+        if position >= len(arguments):
+            return None
+        part, run = arguments[position]
+        return part, self.caller if run is None else self.caller.child(self.site, run)
+
+    def loop_history(self) -> list[str]:
+        """For the innermost loop around here: which pass this is, and how the carried types got here."""
+        context = self
+        while context.caller and context.site and context.activation.pass_number is None:
+            context = context.caller
+        now = context.activation
+        if context.caller is None or context.site is None:
+            return []
+        passes = [run.activation for run in context.caller.activation.runs[context.site]]
+        changes = []
+        for index, parameter in enumerate(now.graph.parameters):
+            values = [to_value(done.arguments[index]) for done in passes if done.graph is now.graph]
+            if values[0] != values[-1] and {values[0].kind, values[-1].kind} != {"opaque"}:
+                changes.append(f"`{parameter.name}` was {values[0]} on pass 1 and is {values[-1]} now")
+        return ["; ".join([f"this is pass {now.pass_number} of the loop", *changes])]

@@ -1,0 +1,36 @@
+"""The NumPy operations that the engine knows. Each takes its arguments as NumPy does."""
+
+import inspect
+import itertools
+from collections.abc import Sequence
+
+from anftrace.engines._shared.sizes import Unknown
+from anftrace.engines.anf.ir import Abstract
+from anftrace.engines.anf.primitives import arrays
+from anftrace.engines.anf.primitives.arguments import PRIMITIVES, Result, Tensor, abstract, as_argument
+from anftrace.engines.anf.primitives.arithmetic import ELEMENTWISE, in_place
+
+__all__ = ["Tensor", "abstract", "apply", "arrays"]
+
+
+def apply(op: str, inputs: Sequence[Abstract], keywords: Sequence[str] = ()) -> Result:
+    """Raises `Clash` where NumPy would raise, and `Unknown` for what isn't covered."""
+    numbers = itertools.count()
+    arguments = [as_argument(value, numbers) for value in inputs]
+    if op.endswith("="):
+        return in_place(arguments[0], apply(op[:-1], inputs))
+    if op.startswith("numpy."):  # NumPy's functions give arrays even for plain numbers.
+        op = op.removeprefix("numpy.")
+        if all(isinstance(a, Tensor) and a.number for a in arguments) and op in ELEMENTWISE:
+            arguments = [Tensor(a.dtype, [], None, a.operand) for a in arguments]
+    function = PRIMITIVES.get(op)
+    if function is None:
+        raise Unknown
+    positional = len(arguments) - len(keywords)
+    try:
+        bound = inspect.signature(function).bind(
+            *arguments[:positional], **dict(zip(keywords, arguments[positional:]))
+        )
+    except TypeError:
+        raise Unknown from None
+    return function(*bound.args, **bound.kwargs)

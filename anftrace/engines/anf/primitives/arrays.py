@@ -1,0 +1,221 @@
+"""Operations that make, reduce, rearrange and index arrays."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from anftrace.engines._shared import shapes
+from anftrace.engines._shared.sizes import Clash, Size, Unknown, derived, product
+from anftrace.engines.anf.ir import Array, Name, Record
+from anftrace.engines.anf.primitives.arguments import (
+    PRIMITIVES,
+    Result,
+    Tensor,
+    abstract,
+    as_tensor,
+    dtype_in,
+    flag_in,
+    ints_in,
+    primitive,
+    python_int,
+    sizes_in,
+)
+from anftrace.engines.anf.primitives.arithmetic import promote
+
+
+@primitive("matmul")
+def _matmul(a: Any, b: Any, /) -> Result:
+    return Tensor(promote(as_tensor(a), as_tensor(b)), shapes.matmul(a.shape, b.shape))
+
+
+@primitive("dot .dot()")
+def _dot(a: Any, b: Any, /) -> Result:
+    if not (as_tensor(a).shape and 1 <= len(as_tensor(b).shape) <= 2):
+        raise Unknown
+    return _matmul(a, b)
+
+
+def _reduce(name: str, /, a: Any, axis: Any = None, *, keepdims: Any = False) -> Result:
+    shape, dtype = as_tensor(a).shape, a.dtype
+    if not shape and axis is not None:
+        raise Unknown
+    axes = range(len(shape)) if axis is None else shapes.distinct_axes(ints_in(axis), len(shape))
+    if name in ("max", "min", "argmax") and (empty := [shape[i] for i in axes if shape[i].value == 0]):
+        raise Clash(f"there is no {name} of an empty axis", empty[0])
+    if dtype[0] in "biu":
+        dtype = {"sum": "u64" if dtype[0] == "u" else "i64", "mean": "f64"}.get(name, dtype)
+    return Tensor("i64" if name == "argmax" else dtype, shapes.reduce(shape, axes, flag_in(keepdims)))
+
+
+for _name in ("sum", "mean", "max", "min", "argmax"):
+    PRIMITIVES[_name] = PRIMITIVES[f".{_name}()"] = functools.partial(_reduce, _name)
+
+
+@primitive("reshape")
+def _reshape(a: Any, /, shape: Any) -> Result:
+    target = sizes_in(shape)
+    if any((size.number or 0) < -1 for size in target):  # NumPy reads any negative size as -1.
+        raise Unknown
+    return Tensor(as_tensor(a).dtype, shapes.reshape(a.shape, target))
+
+
+@primitive(".reshape()")
+def _reshape_method(a: Any, first: Any, /, *rest: Any) -> Result:
+    return _reshape(a, (first, *rest) if rest else first)
+
+
+@primitive("ravel .ravel() .flatten()")
+def _ravel(a: Any, /) -> Result:
+    return Tensor(as_tensor(a).dtype, [product(a.shape)])
+
+
+@primitive("transpose .T")
+def _transpose(a: Any, axes: Any = None) -> Result:
+    order = range(len(as_tensor(a).shape))[::-1] if axes is None else ints_in(axes)
+    return Tensor(as_tensor(a).dtype, shapes.transpose(a.shape, order))
+
+
+@primitive(".transpose()")
+def _transpose_method(a: Any, /, *axes: Any) -> Result:
+    return _transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@primitive("expand_dims")
+def _expand_dims(a: Any, axis: Any) -> Result:
+    return Tensor(as_tensor(a).dtype, shapes.unsqueeze(a.shape, ints_in(axis)))
+
+
+@primitive("squeeze .squeeze()")
+def _squeeze(a: Any, axis: Any = None) -> Result:
+    if not as_tensor(a).shape or (axis is None and any(size.number is None for size in a.shape)):
+        raise Unknown
+    axes = [i for i, size in enumerate(a.shape) if size.value == 1] if axis is None else ints_in(axis)
+    return Tensor(a.dtype, shapes.squeeze(a.shape, shapes.distinct_axes(axes, len(a.shape))))
+
+
+def _join(is_new_axis: bool, /, arrays: Any, axis: Any = False) -> Result:
+    if not isinstance(arrays, tuple) or not arrays:
+        raise Unknown
+    tensors = [Tensor(as_tensor(array).dtype, array.shape) for array in arrays]
+    [along] = [0] if axis is False else ints_in(axis)[:1]
+    pieces = [tensor.shape for tensor in tensors]
+    if is_new_axis and len({len(piece) for piece in pieces}) == 1:
+        pieces = [shapes.unsqueeze(piece, [along]) for piece in pieces]
+    return Tensor(promote(*tensors), shapes.concat(pieces, along))
+
+
+PRIMITIVES |= {"concatenate": functools.partial(_join, False), "stack": functools.partial(_join, True)}
+
+
+@primitive("zeros ones empty")
+def _filled(shape: Any, dtype: Any = None) -> Result:
+    sizes = sizes_in(shape)
+    if negative := [size for size in sizes if (size.number or 0) < 0]:
+        raise Clash(f"a size can't be {negative[0]}", negative[0])
+    return Tensor("f64" if dtype is None else dtype_in(dtype), sizes)
+
+
+@primitive("zeros_like ones_like .astype() .copy()")
+def _like(a: Any, dtype: Any = None) -> Result:
+    return Tensor(as_tensor(a).dtype if dtype is None else dtype_in(dtype), as_tensor(a).sizes)
+
+
+@primitive("arange")
+def _arange(stop: Any, /, *, dtype: Any = "int64") -> Result:
+    [length] = sizes_in((stop,))
+    return Tensor(dtype_in(dtype), [Size(0) if (length.number or 0) < 0 else length])
+
+
+@primitive(".shape shape")
+def _shape(a: Any, /) -> Result:
+    return tuple(map(python_int, as_tensor(a).shape))
+
+
+@primitive(".ndim")
+def _ndim(a: Any, /) -> Result:
+    return python_int(Size(len(as_tensor(a).shape)))
+
+
+@primitive(".dtype")
+def _dtype_of(a: Any, /) -> Result:
+    return Name(f"numpy.{as_tensor(a).dtype}")
+
+
+@primitive("builtins.len")
+def _length(a: Any, /) -> Result:
+    if isinstance(a, Record):
+        bounds = [item.number if isinstance(item, Array) else None for item in a.items]
+        return python_int(Size(len(range(*bounds)) if all(type(b) is int for b in bounds) else None))  # type: ignore[arg-type]
+    if isinstance(a, tuple):
+        return python_int(Size(len(a)))
+    if not as_tensor(a).shape:
+        raise Clash("a scalar has no length", (a.operand, "rank"))
+    return python_int(a.shape[0])
+
+
+@primitive("builtins.range")
+def _range(first: Any, second: Any = None, step: Any = None, /) -> Result:
+    bounds = [Size(0), *sizes_in((first,))] if second is None else sizes_in((first, second))
+    bounds += sizes_in((step,)) if step else [Size(1)]
+    if bounds[2].value == 0:
+        raise Clash("a range's step can't be 0", bounds[2], code="value.zero")
+    return Record("range", tuple(abstract(python_int(bound)) for bound in bounds))
+
+
+@primitive("getitem")
+def _getitem(a: Any, index: Any, /) -> Result:
+    if isinstance(a, Record):  # a range, inside a `for`
+        [start, _, step] = [Size(item.number if isinstance(item, Array) else None) for item in a.items]
+        [position] = sizes_in((index,))
+        return python_int(
+            Size(
+                (start + step * position).number if position.number is None or position.number >= 0 else None
+            )
+        )
+    if isinstance(a, tuple):
+        return (
+            a[_slice(index)]
+            if isinstance(index, slice)
+            else a[_position(ints_in((index,))[0], Size(len(a)), index)]
+        )
+    if as_tensor(a).sizes is None:
+        return Tensor(a.dtype, None)
+    rest, shape = list(a.shape), []
+    keys = index if isinstance(index, tuple) else (index,)
+    taken = sum(key is not None and key is not ... for key in keys)
+    if taken > len(rest):
+        raise Clash(f"{taken} indices are too many for rank {len(rest)}", (0, "rank"), code="index.range")
+    untouched = len(rest) - taken
+    for key in keys:
+        if key is None:
+            shape.append(Size(1))
+        elif key is ...:
+            shape, rest, untouched = shape + rest[:untouched], rest[untouched:], 0
+        elif not isinstance(key, slice):
+            if (number := sizes_in((key,))[0].number) is not None:
+                _position(number, rest[0], key)
+            rest.pop(0)
+        elif any(sizes_in((b,))[0].number is None for b in (key.start, key.stop, key.step) if b is not None):
+            shape.append(derived(None, "slice", rest.pop(0)))
+        else:
+            bounds = _slice(key)
+            shape.append(shapes.sliced(rest.pop(0), bounds.start, bounds.stop, bounds.step or 1))
+    return Tensor(a.dtype, shape + rest)
+
+
+def _slice(key: slice) -> slice:
+    bounds = slice(
+        *(None if bound is None else ints_in((bound,))[0] for bound in (key.start, key.stop, key.step))
+    )
+    if bounds.step == 0:
+        raise Clash("a slice step can't be 0", code="value.zero")
+    return bounds
+
+
+def _position(number: int, size: Size, index: Tensor) -> int:
+    if size.number is not None and not -size.number <= number < size.number:
+        raise Clash(
+            f"index {number} is out of range for size {size}", size, *sizes_in(index), code="index.range"
+        )
+    return number
