@@ -19,8 +19,8 @@ TARGETS = "m.onnx, m.onnxtxt or file.py:name"
 
 def engine_for(arguments: Namespace) -> tuple[ModuleType, dict[str, Any]]:
     """The engine, and the options that were given for it."""
-    name = getattr(arguments, "engine", None) or _guess(arguments.target)
-    given = {"dims": dict(arguments.dims or ()), "inline": getattr(arguments, "inline", False)}
+    name = arguments.engine or _guess(arguments.target)
+    given = {"dims": dict(arguments.dims or ()), "inline": arguments.inline}
     options = {option: value for option, value in given.items() if value}
     for option in options.keys() - ENGINES[name][1].keys():
         flag = next(flags[option] for _, flags in ENGINES.values() if option in flags)

@@ -105,8 +105,8 @@ class _Page:
         yield f"{self.paint(kind, kind + code)}: {self.paint(style, first) if style else first}"
         yield from lines[1:]
 
-    def arrow(self, text: str) -> str:
-        return f"{' ' * self.gutter}{self.paint('gutter', '-->')} {printable(text)}"
+    def arrow(self, text: str, sign: str = "-->") -> str:
+        return f"{' ' * self.gutter}{self.paint('gutter', sign)} {printable(text)}"
 
     def aside(self, text: str, sign: str = "=") -> str:
         return f"{' ' * self.gutter} {self.paint('gutter', sign)} {printable(shorten(text, 2 * self.width))}"
@@ -123,6 +123,13 @@ class _Page:
         if location:
             uses = [Mark(use, labels[i]) for i in sorted(marked) if (use := diagnostic.operands[i].use)]
             yield from self.excerpt(Mark(location), "^", uses)
+        # Operands that are written somewhere else, such as the results of two branches.
+        for index in sorted(labels.keys() - marked):
+            operand = diagnostic.operands[index]
+            if operand.use and operand.use.text and operand.use.col:
+                yield self.arrow(short_path(operand.use), ":::")
+                yield from self.excerpt(Mark(operand.use, labels[index]), "-")
+                marked.add(index)
         line = statement(node, [operand.name for operand in diagnostic.operands])
         source_says_all = location and location.text and location.col and len(marked) == len(labels)
         arrow_says_all = location is None and line == node.name
@@ -252,8 +259,8 @@ def statement(node: Node, operands: Sequence[str]) -> str:
 
 def _place(node: Node, function: str | None) -> str:
     where = short_path(node.location) if node.location else f"`{node.name}`"
-    function = (node.location and node.location.function) or function
-    inside = f" in {function}" if function and function != node.name else ""
+    function = (node.location and node.location.function) or (function if function != node.name else None)
+    inside = f" in {function}" if function else ""
     return where + inside + (f" (module {node.scope})" if node.scope else "")
 
 

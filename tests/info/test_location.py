@@ -133,7 +133,7 @@ def test_what_is_no_source_file_gives_the_position_alone(tmp_path):
 def test_a_changed_file_is_shown_with_a_caveat(path):
     path.write_text("old\n")
     location = Location(path, 1)
-    assert lines(location, SourceLineTip.DISCARD)[1:] == ["old", "as recorded; the file has changed since"]
+    assert lines(location, SourceLineTip.DISCARD)[1:] == ["old"]
     path.write_text("new\n")
     os.utime(path, (location.as_of + 5,) * 2)
     assert lines(location, SourceLineTip.DISCARD)[1:] == [

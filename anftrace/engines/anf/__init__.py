@@ -10,6 +10,7 @@ from anftrace import Collector, InputError, Ref, Report, Value
 from anftrace.engines._shared.files import Path
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, listed
 from anftrace.engines._shared.python_files import parse_python, split_target
+from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.anf.context import Context
 from anftrace.engines.anf.inlining import inline_calls
 from anftrace.engines.anf.interpreter import Interpreter
@@ -42,10 +43,12 @@ def snapshot(
     """The typed graph of `file.py:name`, to draw."""
     with _bounded(target):
         graph, values = _prepare(target, inputs, dims, inline)
-        interpreter = Interpreter(None)
+        collector = Collector()
+        interpreter = Interpreter(collector)
         context = _run(interpreter, graph, values)
         result = Ref(graph.result.node, context)
-        return anftrace.snapshot(interpreter.tracer, [result], context, around=around, evaluator=graph)
+        drawn = anftrace.snapshot(interpreter.tracer, [result], context, around=around, evaluator=graph)
+        return with_faults(drawn, collector.report())
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Literal
 
 from onnx import ModelProto
@@ -12,6 +11,7 @@ import anftrace
 from anftrace import Collector, Report, Value
 from anftrace.engines._shared.files import Path
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
+from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.onnx.adapter import reference
 from anftrace.engines.onnx.graph import Scope, Source
 from anftrace.engines.onnx.model import Model, load
@@ -75,9 +75,7 @@ def snapshot(
     walk, scope = job.walk(job.inputs, collector)
     outputs = [reference(wire, name) for name in scope.graph.outputs if (wire := scope.find(name))]
     drawn = anftrace.snapshot(walk.tracer, outputs, around=around, evaluator=scope)
-    # The faults explain the missing types. Their own graphs would repeat the one that was asked for.
-    faults = [replace(found, graph=None, listing=()) for found in collector.report().diagnostics]
-    return replace(drawn, diagnostics=tuple(faults))
+    return with_faults(drawn, collector.report())
 
 
 def _completed(given: Value | None, declared: Value) -> Value:

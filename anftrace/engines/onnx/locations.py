@@ -29,16 +29,17 @@ def exported_from(node: NodeProto, saved: float | None) -> Location | None:
 def module_path(node: NodeProto) -> str | None:
     notes = _notes(node)
     if "pkg.torch.onnx.name_scopes" in notes:  # The last one is the node's own name.
-        return "".join(re.findall(r"'([^']*)'", notes["pkg.torch.onnx.name_scopes"])[-2:-1]) or None
+        path = "".join(re.findall(r"'([^']*)'", notes["pkg.torch.onnx.name_scopes"])[-2:-1])
+        return None if path.startswith("_empty_nn_module_stack") else path or None
     if "namespace" in notes:
         return "".join(notes["namespace"].split("/")[-2:-1]).partition(":")[0] or None
     # The TorchScript exporter writes `/features/features.0/Conv` for module `features.0`.
-    path: list[str] = []
+    parts: list[str] = []
     for part in str(node.name).split("/")[1:-1] if str(node.name).startswith("/") else ():
-        if path and part.startswith(f"{path[-1]}."):
-            path.pop()
-        path.append(part)
-    return ".".join(path) or None
+        if parts and part.startswith(f"{parts[-1]}."):
+            parts.pop()
+        parts.append(part)
+    return ".".join(parts) or None
 
 
 def _notes(node: NodeProto) -> dict[str, str]:
