@@ -62,12 +62,14 @@ class Inference:
             ]
             op = Op(node, inputs, signature.version, signature.input_names)
             ours = apply_rule(node, op)
-            if signature.has_rule and all(t is None or t.is_known for t in inputs):
+            # A rule that knows the runtime to bear a breach of the spec overrules ONNX's, which refuses it.
+            breach = next((doubt for doubt in op.doubts if (doubt.code or "").startswith("spec.")), None)
+            if signature.has_rule and not breach and all(t is None or t.is_known for t in inputs):
                 outputs = self._onnx_rule(node, inputs, signature, opsets, outputs)
         except Clash as clash:
             clash.code = clash.code or f"shape.{signature.name.lower()}"
             return Outcome(outputs, clash.with_traceback(None))
-        doubt = next(iter(op.doubts), None) or _open_condition(ours)
+        doubt = breach or next(iter(op.doubts), None) or _open_condition(ours)
         return Outcome([_merged(theirs, known) for theirs, known in zip(outputs, ours)], doubt)
 
     def decode(self, encoded: bytes) -> Type:
