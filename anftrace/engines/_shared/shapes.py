@@ -196,3 +196,36 @@ def sliced(size: Size, start: int | None, stop: int | None, step: int = 1) -> Si
     if step == 1 and (start or 0) >= 0 and stop is not None and stop < 0 and length:
         return size - (size.number - length)
     return Size(length, None, "slice", (size,))
+
+
+def einsum(equation: str, operands: Sequence[Shape]) -> Shape:
+    left, arrow, right = equation.replace(" ", "").replace("...", ".").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(operands):
+        raise Clash(
+            f"`{equation}` has {len(terms)} terms for {len(operands)} operands", code="node.attribute"
+        )
+    by_letter: dict[str, Shape] = {}
+    batches = []
+    for operand, (term, shape) in enumerate(zip(terms, operands)):
+        front, dots, back = term.partition(".")
+        spare = len(shape) - len(front) - len(back)
+        if spare < 0 or (spare and not dots):
+            raise Clash(f"term `{term.replace('.', '...')}` doesn't fit {show(shape)}", (operand, "rank"))
+        batches.append(shape[len(front) : len(front) + spare])
+        own: dict[str, Size] = {}
+        for letter, size in zip(front + back, shape[: len(front)] + shape[len(front) + spare :]):
+            own[letter] = same(own[letter], size, f"the `{letter}` axes differ") if letter in own else size
+        for letter, size in own.items():
+            by_letter.setdefault(letter, []).append(size)
+    sizes = {".": broadcast(*batches)}
+    for letter, column in by_letter.items():
+        deciding = [size for size in column if size.value != 1] or column
+        for other in deciding[1:]:
+            same(deciding[0], other, f"the `{letter}` axes differ")
+        sizes[letter] = broadcast(*([size] for size in column))
+    if not arrow:
+        right = "." + "".join(sorted(letter for letter in by_letter if left.count(letter) == 1))
+    if unknown := set(right) - sizes.keys():
+        raise Clash(f"`{min(unknown)}` in the result of `{equation}` is in no term", code="node.attribute")
+    return [size for letter in right for size in sizes[letter]]

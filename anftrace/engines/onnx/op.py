@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
 from anftrace.engines._shared.shapes import show
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, axes_of
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, agreed, axes_of, differ
 from anftrace.engines.onnx.types import Type
 
 Array = np.ndarray[Any, Any]
@@ -94,6 +94,45 @@ class Op:
             )
             raise Clash(message, (operand, "rank"), code=f"rank.{self.name.lower()}")
         return axes_of(operand, shape)
+
+    def expect(self, operand: int, *shape: Size | int, meaning: str = "") -> Shape:
+        """Check that an operand, if it is given, has this shape. `meaning` spells it out in words."""
+        wanted = [size if isinstance(size, Size) else Size(size) for size in shape]
+        if not self.has(operand):
+            return wanted
+        actual = self.axes(operand, len(wanted))
+        if not any(map(differ, actual, wanted)):
+            return [agreed(pair) for pair in zip(wanted, actual)]
+        have, want = next(pair for pair in zip(actual, wanted) if differ(*pair))
+        must = f"{show(wanted)} ({meaning})" if meaning else show(wanted)
+        raise Clash(
+            f"{self.label(operand)} is {show(actual)}, but must be {must}: {have} vs {want}", have, want
+        )
+
+    def single(self, operand: int) -> Size:
+        """The one element of an operand that must be a scalar, or a list of one."""
+        if self.rank(operand):
+            self.expect(operand, 1, meaning="a single value")
+        followed = self.followed(operand) if self.has(operand) else None
+        return followed[0] if followed else Size(None, (operand, ("element", 0)))
+
+    def single_or_each(self, operand: int, count: Size) -> None:
+        """Check an operand that holds one value for all, or a list with one for each of `count`."""
+        if self.rank(operand) and self.axes(operand, 1)[0].number not in (None, 1):
+            self.expect(operand, count, meaning="or a single value")
+
+    def positive(self, name: str, default: int | None = None) -> int:
+        value = self.attr(name, default)
+        if value is None or value <= 0:
+            raise Clash(f"`{name}` must be positive, not {value}", code="node.attribute")
+        return int(value)
+
+    def choice(self, name: str, *allowed: Any) -> Any:
+        """An attribute that takes one of a few values, the first by default."""
+        value = self.attr(name, allowed[0])
+        if value not in allowed:
+            raise Clash(f"`{name}` is {value}, but must be one of {show(allowed)}", code="node.attribute")
+        return value
 
     def followed(self, operand: int) -> list[Size] | None:
         """An operand's elements, if it is a small tensor of which some are known."""

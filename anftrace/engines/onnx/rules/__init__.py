@@ -1,9 +1,12 @@
 """Our rules, by family. Each checks an operator's sizes and gives its result's, with their origins."""
 
-from anftrace.engines.onnx.op import RULES, Rule
-from anftrace.engines.onnx.rules import elementwise, indexing, layout, linear, making, reduction
+import importlib
+import pkgutil
 
-__all__ = ["elementwise", "find", "indexing", "layout", "linear", "making", "reduction"]
+from anftrace.engines.onnx.op import RULES, Rule
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
 
 
 def find(domain: str, name: str) -> Rule | None:

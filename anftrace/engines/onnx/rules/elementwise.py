@@ -9,8 +9,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from anftrace.engines._shared import symbols
-from anftrace.engines._shared.shapes import also_from, axis_in, broadcast
-from anftrace.engines._shared.sizes import Clash, Shape, Size, derived
+from anftrace.engines._shared.shapes import also_from, axis_in, broadcast, show
+from anftrace.engines._shared.sizes import Clash, Shape, Size, derived, differ
 from anftrace.engines.onnx.op import Known, Op, Output, rule
 from anftrace.engines.onnx.types import FLOATS, INTEGERS, is_small
 
@@ -47,8 +47,8 @@ _COMPUTED: dict[str, tuple[str, Callable[..., Any]]] = {
 _SYMBOLIC = {"Add": symbols.add, "Sub": symbols.subtract, "Mul": symbols.multiply, "Div": symbols.divide}
 
 
-@rule("""Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Celu Cos Cosh Elu Erf Exp Gelu HardSigmoid
-    HardSwish IsInf IsNaN LeakyRelu Log Mish RandomNormalLike RandomUniformLike RegexFullMatch Relu Round Selu
+@rule("""Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu HardSigmoid
+    HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish RandomNormalLike RandomUniformLike RegexFullMatch Relu Round Selu
     Shrink Sigmoid Sign Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu""")
 def like_input(op: Op) -> Shape:
     return op.axes(0)
@@ -59,10 +59,37 @@ def identity(op: Op) -> Known:
     return Known(op.axes(0), op.followed(0))
 
 
-@rule("Softmax LogSoftmax Hardmax")
+@rule("Clip Dropout")
+def with_scalars(op: Op) -> tuple[Shape, Shape]:
+    op.single(1), op.single(2)
+    return op.axes(0), op.axes(0)
+
+
+@rule("PRelu")
+def prelu(op: Op) -> Shape:
+    x, slope = op.axes(0), op.axes(1)
+    if op.version < 7:  # The slope was one value, or one for each channel.
+        return x
+    shape = broadcast(x, slope)
+    if len(shape) > len(x) or any(map(differ, shape, x)):
+        message = (
+            f"the slope {show(slope)} widens the input {show(x)}; the spec forbids it, onnxruntime doesn't"
+        )
+        op.doubts.append(Clash(message, code="spec.prelu"))
+        return shape
+    return x
+
+
+@rule("Trilu")
+def triangle(op: Op) -> Shape:
+    op.single(1)
+    return op.axes(0, least=2)
+
+
+@rule("Softmax LogSoftmax Hardmax LpNormalization")
 def along_an_axis(op: Op) -> Shape:
     x = op.axes(0)
-    axis_in(op.attr("axis", -1 if op.version >= 13 else 1), len(x))
+    axis_in(op.attr("axis", 1 if op.version < 13 and op.name != "LpNormalization" else -1), len(x))
     return x
 
 

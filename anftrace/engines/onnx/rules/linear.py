@@ -18,3 +18,15 @@ def gemm(op: Op) -> Shape:
     if op.rank(2) is not None:
         shapes.stretch(op.axes(2), [rows, columns], "the bias", 2)
     return [rows, columns]
+
+
+@rule("Einsum")
+def einsum(op: Op) -> Shape:
+    return shapes.einsum(op.attr("equation"), [op.axes(operand) for operand in range(len(op.inputs))])
+
+
+@rule("Det")
+def determinant(op: Op) -> Shape:
+    *batch, rows, columns = op.axes(0, least=2)
+    same(rows, columns, "the matrix is not square")
+    return batch

@@ -4,16 +4,10 @@ import math
 
 from onnx import TensorProto
 
-from anftrace.engines._shared.sizes import Clash, Shape, Size, derived, product, same
+from anftrace.engines._shared.shapes import axis_in
+from anftrace.engines._shared.sizes import Clash, Shape, Size, derived, product
 from anftrace.engines.onnx.op import Known, Op, rule
 from anftrace.engines.onnx.types import from_tensor, is_small
-
-
-def single(op: Op, operand: int) -> Size:
-    """The one element of an operand that must be a scalar, or a list of one."""
-    if op.rank(operand):
-        same(op.axes(operand, 1)[0], 1, f"{op.label(operand)} must be a single value")
-    return (op.followed(operand) or [Size(None, (operand, ("element", 0)))])[0]
 
 
 @rule("Shape")
@@ -43,7 +37,7 @@ def constant_of_shape(op: Op) -> Known:
 
 @rule("Range")
 def range_(op: Op) -> Known | Shape:
-    start, limit, step = (single(op, operand) for operand in range(3))
+    start, limit, step = (op.single(operand) for operand in range(3))
     if step.value == 0:
         raise Clash("a range's step can't be 0", step)
     if start.value == 0 and step.value == 1 and "-" not in str(limit) and not isinstance(limit.value, float):
@@ -57,3 +51,25 @@ def range_(op: Op) -> Known | Shape:
     if start.number is None or step.number is None or not is_small(op.type(0).dtype, (length.value,)):
         return [length]
     return Known([length], [start + step * index for index in range(length.value)])
+
+
+@rule("OneHot")
+def one_hot(op: Op) -> Shape:
+    op.expect(2, 2, meaning="the off and the on value")
+    shape, depth = op.axes(0), op.single(1)
+    if isinstance(depth.value, float):
+        depth.value = int(depth.value) if math.isfinite(depth.value) else None
+    if depth.number is not None and depth.number <= 0:
+        raise Clash(f"the depth can't be {depth}", depth)
+    shape.insert(axis_in(op.attr("axis", -1), len(shape) + 1), depth)
+    return shape
+
+
+@rule("EyeLike")
+def eye_like(op: Op) -> Shape:
+    return op.axes(0, 2)
+
+
+@rule("NonZero")
+def non_zero(op: Op) -> Shape:
+    return [Size(max(len(op.axes(0)), 1), (0, "rank")), derived(None, "count", *op.axes(0))]

@@ -3,7 +3,6 @@
 from anftrace.engines._shared import shapes
 from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, product, total
 from anftrace.engines.onnx.op import Known, Op, Output, rule
-from anftrace.engines.onnx.rules.making import single
 from anftrace.engines.onnx.types import INTEGERS
 
 
@@ -32,7 +31,7 @@ def arg_extreme(op: Op) -> Shape:
 
 @rule("CumSum CumProd")
 def cumulate(op: Op) -> Shape:
-    axis, x = single(op, 1), op.axes(0, least=1)
+    axis, x = op.single(1), op.axes(0, least=1)
     if axis.number is not None:
         shapes.axis_in(axis.number, len(x))
     return x
@@ -42,7 +41,7 @@ def cumulate(op: Op) -> Shape:
 def top_k(op: Op) -> tuple[Shape, Shape]:
     x = op.axes(0)
     axis = shapes.axis_in(op.attr("axis", -1), len(x))
-    k = single(op, 1) if op.has(1) and op.axes(1, 1) else Size(op.attr("k"))
+    k = op.single(1) if op.has(1) and op.axes(1, 1) else Size(op.attr("k"))
     if k.number is not None and (k.number < 0 or (x[axis].number is not None and k.number > x[axis].value)):
         raise Clash(f"can't take the top {k} of {x[axis]} elements on axis {axis}", k, x[axis])
     x[axis] = k

@@ -1,0 +1,98 @@
+"""Attention, rotary embeddings and the key-value cache."""
+
+from anftrace.engines._shared.shapes import axis_in, stretch
+from anftrace.engines._shared.sizes import Clash, Shape, Size, divisible, same
+from anftrace.engines.onnx.op import Op, Output, rule
+
+
+def _by_head(op: Op, operand: int, rank: int, attribute: str) -> Shape:
+    """Batch, heads, length and head size, also where the heads are packed into the last axis."""
+    x = op.axes(operand, rank)
+    if rank == 4:
+        return x
+    heads = op.positive(attribute)
+    return [
+        x[0],
+        Size(heads),
+        x[1],
+        divisible(x[2], heads, f"{op.label(operand)} doesn't split into its heads"),
+    ]
+
+
+def _rank(op: Op) -> int:
+    rank = len(op.axes(0))
+    if rank not in (3, 4):
+        raise Clash(f"{op.label(0)} must have rank 3 or 4, not {rank}", (0, "rank"))
+    return rank
+
+
+@rule("Attention")
+def attention(op: Op) -> tuple[Output, ...]:
+    rank = _rank(op)
+    op.choice("qk_matmul_output_mode", 0, 1, 2, 3)
+    q, k, v = (_by_head(op, i, rank, "kv_num_heads" if i else "q_num_heads") for i in range(3))
+    for other in (k, v):
+        same(q[0], other[0], "the batch sizes of queries, keys and values differ")
+    same(k[1], v[1], "keys and values differ in their number of heads")
+    same(k[2], v[2], "keys and values differ in length")
+    same(q[3], k[3], "queries and keys differ in head size")
+    divisible(q[1], k[1], "the query heads don't split among the key heads")
+    if op.has(4) != op.has(5):
+        raise Clash("`past_key` and `past_value` must be given together", code="node.arity")
+    length = k[2]
+    if op.has(4):
+        past = op.expect(4, k[0], k[1], Size(None), k[3])[2]
+        op.expect(5, v[0], v[1], past, v[3])
+        length = past + length
+    scores = [*q[:3], length]
+    if op.rank(3) is not None:
+        mask = op.axes(3, least=1)
+        # From opset 24, a mask that is shorter than the keys is padded.
+        is_padded = op.version >= 24 and (mask[-1].number or 0) <= (length.number or 0)
+        stretch(mask, [*q[:3], mask[-1] if is_padded else length], "the mask", 3)
+    op.expect(6, q[0], meaning="one for each sample")
+    for valid in op.followed(6) or () if op.has(6) else ():
+        if valid.number is not None and length.number is not None and not 0 <= valid.value <= length.value:
+            raise Clash(f"{valid} keys are marked as valid, but there are {length}", valid, length)
+    result = [*q[:3], v[3]] if rank == 4 else [q[0], q[2], q[1] * v[3]]
+    return result, [*k[:2], length, k[3]], [*v[:2], length, v[3]], scores
+
+
+@rule("RotaryEmbedding")
+def rotary_embedding(op: Op) -> Shape:
+    batch, _, length, head = _by_head(op, 0, _rank(op), "num_heads")
+    rotated = Size(op.attr("rotary_embedding_dim")) if op.attr("rotary_embedding_dim") else head
+    if head.number is not None and not 0 < rotated.value <= head.value:
+        raise Clash(f"can't rotate {rotated} elements of a head of size {head}", head)
+    half = divisible(rotated, 2, "elements are rotated in pairs")
+    cache = op.expect(
+        1, *([Size(None)] if op.has(3) else [batch, length]), half, meaning="half of what is rotated"
+    )
+    op.expect(2, *cache, meaning="like `cos_cache`")
+    op.expect(3, batch, length, meaning="batch and sequence")
+    for position in op.followed(3) or () if op.has(3) else ():
+        if (
+            position.number is not None
+            and cache[0].number is not None
+            and not 0 <= position.value < cache[0].value
+        ):
+            raise Clash(
+                f"position {position} lies past a cache of {cache[0]}", position, cache[0], code="index.range"
+            )
+    return op.axes(0)
+
+
+@rule("TensorScatter")
+def scatter_into_cache(op: Op) -> Shape:
+    cache = op.axes(0, least=2)
+    axis = axis_in(op.attr("axis", -2), len(cache))
+    if axis == 0:
+        raise Clash("`axis` can't be the batch axis", (0, "rank"))
+    update = op.expect(1, *cache[:axis], Size(None), *cache[axis + 1 :])[axis]
+    op.expect(2, cache[0], meaning="one for each sample")
+    is_linear = op.choice("mode", "linear", "circular") == "linear"
+    for start in [Size(0), *((op.followed(2) or ()) if op.has(2) and is_linear else ())]:
+        if cache[axis].number is not None and ((start + update).number or 0) > cache[axis].value:
+            message = f"{update} elements from index {start} don't fit into a cache of {cache[axis]}"
+            raise Clash(message, update, start, cache[axis])
+    return cache

@@ -1,0 +1,84 @@
+"""Resizing and sampling images, and picking boxes in them."""
+
+import math
+
+import numpy as np
+
+from anftrace.engines._shared.shapes import also_from, distinct_axes
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived
+from anftrace.engines.onnx.op import Op, rule
+
+
+def _scaled(size: Size, scale: Size) -> Size:
+    if scale.value is None:
+        return derived(None, "x", size, scale)
+    if not 0 < scale.value < math.inf:
+        raise Clash(f"a scale can't be {scale}", scale)
+    if scale.value == 1:
+        return also_from(size, scale)
+    if size.number is None:
+        whole = (size * int(scale.value)).value if scale.value == int(scale.value) else None
+        return derived(whole, "x", size, scale)
+    return derived(int(np.float32(size.number) * np.float32(scale.value)), "x", size, scale)
+
+
+@rule("Resize Upsample")
+def resize(op: Op) -> Shape:
+    x = op.axes(0)
+    axes = distinct_axes(op.attr("axes") or range(len(x)), len(x))
+    scales, sizes = (2, 3) if op.version >= 11 else (1, 3)
+    given = [i for i in (scales, sizes) if op.has(i) and op.type(i).shape != (0,)]
+    if "scales" in op.attributes:
+        return [_scaled(size, Size(scale)) for size, scale in zip(x, op.attr("scales"))]
+    if len(given) != 1:
+        if all(op.axes(i, 1)[0].number for i in given) and op.name == "Resize":
+            raise Clash("Resize needs either `scales` or `sizes`, and not both", code="node.arity")
+        raise Unknown
+    op.expect(
+        given[0], Size(len(axes), None if op.attr("axes") else (0, "rank")), meaning="one for each axis"
+    )
+    values = op.elements(given[0])
+    is_cropping = op.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if is_cropping and op.has(1) and op.type(1).shape != (0,):
+        op.expect(1, 2 * len(axes), meaning="a start and an end for each axis")
+    if given == [scales]:
+        values = [_scaled(x[axis], scale) for axis, scale in zip(axes, values)]
+    elif negative := [size for size in values if (size.number or 0) < 0]:
+        raise Clash(f"a size can't be {negative[0]}", negative[0])
+    elif op.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
+        values = [derived(None, "fit", x[axis], *values, *(x[other] for other in axes)) for axis in axes]
+    resized = dict(zip(axes, values))
+    return [resized.get(axis, size) for axis, size in enumerate(x)]
+
+
+@rule("CenterCropPad")
+def centre_crop(op: Op) -> Shape:
+    x = op.axes(0)
+    axes = distinct_axes(op.attr("axes") or range(len(x)), len(x))
+    op.expect(1, len(axes), meaning="one for each axis")
+    cropped = dict(zip(axes, op.elements(1)))
+    return [cropped.get(axis, size) for axis, size in enumerate(x)]
+
+
+@rule("GridSample")
+def grid_sample(op: Op) -> Shape:
+    x = op.axes(0, 4 if op.version < 20 else None, least=3)
+    grid = op.expect(1, x[0], *(Size(None) for _ in x[2:]), len(x) - 2, meaning="batch, area, coordinates")
+    return [grid[0], x[1], *grid[1:-1]]
+
+
+@rule("AffineGrid")
+def affine_grid(op: Op) -> Shape:
+    op.axes(1, 1)
+    size = op.elements(1)
+    if len(size) not in (4, 5):
+        raise Clash(f"`size` must have 4 or 5 entries, not {len(size)}", (1, 0))
+    batch = op.expect(0, size[0], len(size) - 2, len(size) - 1, meaning="a matrix for each sample")[0]
+    return [batch, *size[2:], Size(len(size) - 2)]
+
+
+@rule("NonMaxSuppression")
+def suppress_boxes(op: Op) -> Shape:
+    batch, count, _ = op.expect(0, Size(None), Size(None), 4, meaning="batch, boxes, corners")
+    op.expect(1, batch, Size(None), count, meaning="batch, classes, boxes")
+    return [derived(None, "count", batch, count), Size(3)]

@@ -1,0 +1,21 @@
+"""Classification losses."""
+
+from anftrace.engines._shared.sizes import Clash, Shape
+from anftrace.engines.onnx.op import Op, rule
+
+
+@rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+def classification_loss(op: Op) -> tuple[Shape, Shape]:
+    scores = op.axes(0, least=2)
+    batch, classes, *rest = scores
+    each = op.expect(1, batch, *rest, meaning="the scores without their class axis")
+    op.expect(2, classes, meaning="one for each class")
+    for label in op.followed(1) or () if classes.number is not None else ():
+        if (
+            label.number not in (None, op.attr("ignore_index"))
+            and not -classes.value <= label.value < classes.value
+        ):
+            raise Clash(
+                f"label {label} is out of range for {classes} classes", label, classes, code="index.range"
+            )
+    return each if op.choice("reduction", "mean", "sum", "none") == "none" else [], scores

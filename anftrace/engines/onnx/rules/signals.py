@@ -1,0 +1,50 @@
+"""Fourier transforms."""
+
+from anftrace.engines._shared.shapes import axis_in, slide
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, same
+from anftrace.engines.onnx.op import Op, rule
+
+
+def _check_components(size: Size, is_onesided: bool) -> None:
+    if size.number not in (None, 1, 2):
+        raise Clash(f"the last axis must be 1 (real) or 2 (complex), not {size}", size)
+    if is_onesided and size.value == 2:
+        raise Clash("a one-sided transform needs a real signal, whose last axis is 1", size)
+
+
+@rule("STFT")
+def stft(op: Op) -> Shape:
+    is_onesided = bool(op.attr("onesided", 1))
+    if op.rank(0) == 2:
+        message = (
+            "the spec wants a signal of rank 3, with a last axis of 1 or 2; onnxruntime also runs rank 2"
+        )
+        op.doubts.append(Clash(message, (0, "rank"), code="spec.stft"))
+    else:
+        _check_components(op.axes(0, 3)[2], is_onesided)
+    batch, length = op.axes(0)[:2]
+    step = op.single(1)
+    widths = ([op.axes(2, 1)[0]] if op.has(2) else []) + ([op.single(3)] if op.has(3) else []) or [length]
+    width = same(widths[0], widths[-1], "the window and `frame_length` differ")
+    if any(size.number is not None and size.value <= 0 for size in (step, width)):
+        raise Clash(f"frames can't have length {width} and step {step}", step, width)
+    frames = (
+        derived(None, "frames", length, step) if step.number is None else slide(length, width, step.value)
+    )
+    if frames.number is not None and frames.value <= 0:
+        raise Clash(f"a frame is longer than the signal: {width} vs {length}", width, length)
+    return [batch, frames, width // 2 + 1 if is_onesided else width, Size(2)]
+
+
+@rule("DFT")
+def dft(op: Op) -> Shape:
+    x = op.axes(0, least=2)
+    is_onesided, is_inverse = op.attr("onesided"), op.attr("inverse")
+    _check_components(x[-1], is_onesided and not is_inverse)
+    axis = op.single(2).number if op.has(2) else op.attr("axis", 1 if op.version < 20 else -2)
+    if axis is None or (is_onesided and is_inverse):
+        raise Unknown
+    if (axis := axis_in(axis, len(x))) == len(x) - 1:
+        raise Clash("the last axis holds the real and imaginary parts, and can't be transformed", (0, "rank"))
+    length = op.single(1) if op.has(1) else x[axis]
+    return [*x[:axis], length // 2 + 1 if is_onesided else length, *x[axis + 1 : -1], Size(2)]
