@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -108,6 +109,23 @@ class Op:
         raise Clash(
             f"{self.label(operand)} is {show(actual)}, but must be {must}: {have} vs {want}", have, want
         )
+
+    @contextlib.contextmanager
+    def tolerated(self, condition: bool = True) -> Iterator[None]:
+        """A clash in this block breaks the spec, but if `condition` holds onnxruntime bears it: a warning."""
+        try:
+            yield
+        except Clash as clash:
+            if not condition:
+                raise
+            code = f"spec.{self.name.lower()}"
+            self.doubts.append(Clash(f"{clash}; onnxruntime runs it all the same", *clash.blame, code=code))
+
+    def vector(self, operand: int) -> list[Size]:
+        """The elements of a list that onnxruntime reads flat, whatever its rank."""
+        with self.tolerated():
+            self.axes(operand, 1)
+        return self.elements(operand)
 
     def single(self, operand: int) -> Size:
         """The one element of an operand that must be a scalar, or a list of one."""

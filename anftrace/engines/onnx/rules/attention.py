@@ -50,6 +50,10 @@ def attention(op: Op) -> tuple[Output, ...]:
         # From opset 24, a mask that is shorter than the keys is padded.
         is_padded = op.version >= 24 and (mask[-1].number or 0) <= (length.number or 0)
         stretch(mask, [*q[:3], mask[-1] if is_padded else length], "the mask", 3)
+        if op.version < 25:
+            same(op.axes(3, least=2)[-2], q[2], "onnxruntime needs a row of the mask for each query")
+        if op.version < 24:
+            same(mask[-1], length, "onnxruntime needs a column of the mask for each key")
     op.expect(6, q[0], meaning="one for each sample")
     for valid in op.followed(6) or () if op.has(6) else ():
         if valid.number is not None and length.number is not None and not 0 <= valid.value <= length.value:
@@ -64,7 +68,9 @@ def rotary_embedding(op: Op) -> Shape:
     rotated = Size(op.attr("rotary_embedding_dim")) if op.attr("rotary_embedding_dim") else head
     if head.number is not None and not 0 < rotated.value <= head.value:
         raise Clash(f"can't rotate {rotated} elements of a head of size {head}", head)
-    half = divisible(rotated, 2, "elements are rotated in pairs")
+    with op.tolerated():
+        divisible(rotated, 2, "elements are rotated in pairs")
+    half = rotated // 2
     cache = op.expect(
         1, *([Size(None)] if op.has(3) else [batch, length]), half, meaning="half of what is rotated"
     )

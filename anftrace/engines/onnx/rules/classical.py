@@ -1,6 +1,6 @@
-"""The `ai.onnx.ml` operators for which ONNX has no rule."""
+"""The operators of classical machine learning."""
 
-from anftrace.engines._shared.sizes import Shape, Size, same
+from anftrace.engines._shared.sizes import Clash, Shape, Size, same
 from anftrace.engines.onnx.op import Op, rule
 
 
@@ -20,3 +20,16 @@ def regressor(op: Op) -> Shape:
     if op.name == "LinearRegressor":
         same(features * targets, len(op.attr("coefficients", ())), "the features don't fit the coefficients")
     return [samples[0] if samples else Size(1), Size(targets)]
+
+
+@rule("TfIdfVectorizer")
+def count_ngrams(op: Op) -> None:
+    starts = op.attr("ngram_counts")
+    shortest, longest = op.positive("min_gram_length"), op.positive("max_gram_length")
+    if not shortest <= longest <= len(starts) or op.attr("max_skip_count") < 0:
+        message = f"can't count {shortest}- to {longest}-grams in a pool of up to {len(starts)}-grams"
+        raise Clash(f"{message}, skipping {op.attr('max_skip_count')}", code="node.attribute")
+    pool = op.attr("pool_int64s") or op.attr("pool_strings") or ()
+    for length, (start, end) in enumerate(zip(starts, [*starts[1:], len(pool)]), 1):
+        if not 0 <= start <= end <= len(pool) or (end - start) % length:
+            raise Clash(f"pool entries {start} to {end} are no whole {length}-grams", code="node.attribute")

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from anftrace.engines._shared import symbols
-from anftrace.engines._shared.shapes import also_from, axis_in, broadcast, show
-from anftrace.engines._shared.sizes import Clash, Shape, Size, derived, differ
+from anftrace.engines._shared.shapes import also_from, axis_in, broadcast, stretch
+from anftrace.engines._shared.sizes import Clash, Shape, Size, derived
 from anftrace.engines.onnx.op import Known, Op, Output, rule
 from anftrace.engines.onnx.types import FLOATS, INTEGERS, is_small
 
@@ -47,9 +47,10 @@ _COMPUTED: dict[str, tuple[str, Callable[..., Any]]] = {
 _SYMBOLIC = {"Add": symbols.add, "Sub": symbols.subtract, "Mul": symbols.multiply, "Div": symbols.divide}
 
 
-@rule("""Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu HardSigmoid
-    HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish RandomNormalLike RandomUniformLike RegexFullMatch Relu Round Selu
-    Shrink Sigmoid Sign Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu""")
+@rule("""Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu
+    HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish RandomNormalLike RandomUniformLike
+    RegexFullMatch Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Swish Tan Tanh
+    ThresholdedRelu""")
 def like_input(op: Op) -> Shape:
     return op.axes(0)
 
@@ -71,13 +72,9 @@ def prelu(op: Op) -> Shape:
     if op.version < 7:  # The slope was one value, or one for each channel.
         return x
     shape = broadcast(x, slope)
-    if len(shape) > len(x) or any(map(differ, shape, x)):
-        message = (
-            f"the slope {show(slope)} widens the input {show(x)}; the spec forbids it, onnxruntime doesn't"
-        )
-        op.doubts.append(Clash(message, code="spec.prelu"))
-        return shape
-    return x
+    with op.tolerated():
+        stretch(slope, x, "the slope", 1)
+    return shape
 
 
 @rule("Trilu")
@@ -88,6 +85,7 @@ def triangle(op: Op) -> Shape:
 
 @rule("Softmax LogSoftmax Hardmax LpNormalization")
 def along_an_axis(op: Op) -> Shape:
+    op.choice("p", 2, 1)
     x = op.axes(0)
     axis_in(op.attr("axis", 1 if op.version < 13 and op.name != "LpNormalization" else -1), len(x))
     return x
@@ -97,6 +95,7 @@ def along_an_axis(op: Op) -> Shape:
 def broadcasting(op: Op) -> Output:
     if op.attr("broadcast"):  # Before opset 7, the second operand was aligned by an attribute.
         return op.axes(0)
+    op.choice("fmod", 0, 1)
     operands = range(len(op.inputs))
     known = [op.axes(i) for i in operands if op.rank(i) is not None]
     shape = broadcast(*known) if known else []

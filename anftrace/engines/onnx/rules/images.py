@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from anftrace.engines._shared.shapes import also_from, distinct_axes
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, product, same
 from anftrace.engines.onnx.op import Op, rule
 
 
@@ -34,13 +34,12 @@ def resize(op: Op) -> Shape:
         if all(op.axes(i, 1)[0].number for i in given) and op.name == "Resize":
             raise Clash("Resize needs either `scales` or `sizes`, and not both", code="node.arity")
         raise Unknown
-    op.expect(
-        given[0], Size(len(axes), None if op.attr("axes") else (0, "rank")), meaning="one for each axis"
-    )
-    values = op.elements(given[0])
+    values = op.vector(given[0])
+    rank = Size(len(axes), None if op.attr("axes") else (0, "rank"))
+    same(product(op.axes(given[0])), rank, f"{op.label(given[0])} needs an entry for each axis")
     is_cropping = op.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
     if is_cropping and op.has(1) and op.type(1).shape != (0,):
-        op.expect(1, 2 * len(axes), meaning="a start and an end for each axis")
+        same(product(op.axes(1)), rank * 2, "`roi` needs a start and an end for each axis")
     if given == [scales]:
         values = [_scaled(x[axis], scale) for axis, scale in zip(axes, values)]
     elif negative := [size for size in values if (size.number or 0) < 0]:
@@ -79,6 +78,7 @@ def affine_grid(op: Op) -> Shape:
 
 @rule("NonMaxSuppression")
 def suppress_boxes(op: Op) -> Shape:
+    op.choice("center_point_box", 0, 1)
     batch, count, _ = op.expect(0, Size(None), Size(None), 4, meaning="batch, boxes, corners")
     op.expect(1, batch, Size(None), count, meaning="batch, classes, boxes")
     return [derived(None, "count", batch, count), Size(3)]

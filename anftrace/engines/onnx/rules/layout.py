@@ -24,7 +24,9 @@ def reshape(op: Op) -> Output:
     if op.version >= 5:
         op.axes(1, 1)
     target = op.listed_sizes("shape", 1) or []
-    copies = [] if op.attr("allowzero") else [axis for axis, size in enumerate(target) if size.value == 0]
+    copies = (
+        [] if op.attr("allowzero") == 1 else [axis for axis, size in enumerate(target) if size.value == 0]
+    )
     if op.rank(0) is None:
         return [
             Size(None) if axis in copies or (size.number or 0) < 0 else size
@@ -52,6 +54,7 @@ def flatten(op: Op) -> Known:
 
 @rule("Squeeze")
 def squeeze(op: Op) -> Known:
+    op.expect(1, Size(None))
     x, axes = op.axes(0), op.listed("axes", 1)
     if not axes:
         if any(size.number is None for size in x):
@@ -94,8 +97,7 @@ def concat(op: Op) -> Known:
 def split(op: Op) -> tuple[Output, ...]:
     x, count = op.axes(0), op.output_count
     axis = axis_in(op.attr("axis", 0), len(x))
-    if op.has(1):
-        op.axes(1, 1)
+    op.expect(1, Size(None))
     if parts := op.listed_sizes("split", 1):
         same(
             Size(len(parts), (1, 0) if op.has(1) else None),
@@ -113,7 +115,7 @@ def split(op: Op) -> tuple[Output, ...]:
         ]
         if x[axis].number is None:
             parts = [derived(None, "split", x[axis])] * count
-        elif parts[-1].value < 0 or x[axis].value < count:
+        elif parts[-1].value < 0:
             raise Clash(f"can't split axis {axis} of size {x[axis]} into {count} parts", x[axis])
     else:
         parts = [divisible(x[axis], count, f"can't split axis {axis} evenly")] * count
@@ -126,8 +128,7 @@ def split(op: Op) -> tuple[Output, ...]:
 
 @rule("Expand")
 def expand(op: Op) -> Known:
-    op.axes(1, 1)
-    target = op.elements(1)
+    target = op.vector(1)
     if negative := [size for size in target if (size.number or 0) < 0]:
         raise Clash(f"can't expand to {show(target)}, which holds a negative size", negative[0])
     shape, array = shapes.broadcast(op.axes(0), target), op.array(0)
@@ -151,8 +152,8 @@ def tile(op: Op) -> Shape:
 @rule("Pad")
 def pad(op: Op) -> Shape:
     x = op.axes(0)
-    if op.has(1):
-        op.axes(1, 1)
+    for operand in (1, 3):
+        op.expect(operand, Size(None))
     axes = shapes.distinct_axes(op.numbers(3), len(x)) if op.has(3) else range(len(x))
     pads = op.listed_sizes("paddings" if op.version < 2 else "pads", 1) or []
     if len(pads) != 2 * len(axes):

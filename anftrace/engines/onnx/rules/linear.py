@@ -12,12 +12,13 @@ def matmul(op: Op) -> Shape:
 
 @rule("Gemm")
 def gemm(op: Op) -> Shape:
-    rows, inner = op.axes(0, 2)[:: -1 if op.attr("transA") else 1]
+    a = op.axes(0, 2 if op.version < 29 else None, least=1)
+    *rows, inner = [*a[:-2], *a[-2:][::-1]] if op.attr("transA") else a
     other, columns = op.axes(1, 2)[:: -1 if op.attr("transB") else 1]
     same(inner, other, "inner dimensions differ")
     if op.rank(2) is not None:
-        shapes.stretch(op.axes(2), [rows, columns], "the bias", 2)
-    return [rows, columns]
+        shapes.stretch(op.axes(2), [*rows, columns], "the bias", 2)
+    return [*rows, columns]
 
 
 @rule("Einsum")

@@ -9,7 +9,12 @@ def classification_loss(op: Op) -> tuple[Shape, Shape]:
     scores = op.axes(0, least=2)
     batch, classes, *rest = scores
     each = op.expect(1, batch, *rest, meaning="the scores without their class axis")
-    op.expect(2, classes, meaning="one for each class")
+    # onnxruntime only looks the weights up, so it needs just those that a label names.
+    weights = op.axes(2)[0].number if op.rank(2) == 1 else None
+    labels = [label.value for label in op.followed(1) or () if label.value != op.attr("ignore_index")]
+    needed = max(labels) + 1 if labels and all(type(n) is int for n in labels) else classes.number
+    with op.tolerated(op.name == "SoftmaxCrossEntropyLoss" and (weights or 0) >= (needed or 1)):
+        op.expect(2, classes, meaning="one for each class")
     for label in op.followed(1) or () if classes.number is not None else ():
         if (
             label.number not in (None, op.attr("ignore_index"))

@@ -23,8 +23,8 @@ def size(op: Op) -> Known:
 
 @rule("ConstantOfShape")
 def constant_of_shape(op: Op) -> Known:
-    op.axes(0, 1)
-    sizes = op.elements(0)
+    op.axes(0, least=1)
+    sizes = op.vector(0)
     if negative := [size for size in sizes if (size.number or 0) < 0]:
         raise Clash(f"a size can't be {negative[0]}", negative[0])
     fill = op.attr("value", TensorProto(data_type=TensorProto.FLOAT, dims=[1], float_data=[0]))
@@ -38,6 +38,9 @@ def constant_of_shape(op: Op) -> Known:
 @rule("Range")
 def range_(op: Op) -> Known | Shape:
     start, limit, step = (op.single(operand) for operand in range(3))
+    with op.tolerated():
+        for operand in range(3):
+            op.axes(operand, 0)
     if step.value == 0:
         raise Clash("a range's step can't be 0", step)
     if start.value == 0 and step.value == 1 and "-" not in str(limit) and not isinstance(limit.value, float):

@@ -1,7 +1,7 @@
 """Normalisations, whose parameters must fit the axes that they scale."""
 
 from anftrace.engines._shared.shapes import axis_in, stretch
-from anftrace.engines._shared.sizes import Shape, Size, divisible
+from anftrace.engines._shared.sizes import Clash, Shape, Size, divisible, product
 from anftrace.engines.onnx.op import Op, rule
 
 
@@ -22,7 +22,12 @@ def channel_norm(op: Op) -> Shape:
         divisible(x[1], op.positive("num_groups"), "the channels don't split into the groups")
         count, what = (count, what) if op.version >= 21 else (Size(op.attr("num_groups")), "group")
     for operand in (1, 2):
-        op.expect(operand, count, meaning=f"one for each {what}")
+        is_only_reshaped = op.rank(operand) is not None and product(op.axes(operand)).value in (
+            1,
+            count.value,
+        )
+        with op.tolerated(op.name == "GroupNormalization" and is_only_reshaped):
+            op.expect(operand, count, meaning=f"one for each {what}")
     return x
 
 
@@ -47,5 +52,6 @@ def mean_variance_norm(op: Op) -> Shape:
 
 @rule("LRN")
 def local_response_norm(op: Op) -> Shape:
-    op.positive("size")
-    return op.axes(0, least=3)
+    if op.positive("size") % 2 == 0:
+        raise Clash(f"onnxruntime needs an odd `size`, not {op.attr('size')}", code="node.attribute")
+    return op.axes(0, 4)

@@ -8,6 +8,7 @@ from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, slid
 
 @rule("MaxPool AveragePool LpPool")
 def pool(op: Op) -> tuple[Shape, Shape]:
+    op.choice("storage_order", 0, 1)
     kernel = kernel_attribute(op)
     x = op.axes(0, len(kernel) + 2 if kernel else None, least=3)
     for width, (_, pads, _) in zip(kernel, geometry(op, len(kernel))):

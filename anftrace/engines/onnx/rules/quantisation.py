@@ -39,7 +39,7 @@ def _per_line(op: Op, operand: int, matrix: Shape, axis: int) -> None:
             *matrix[:-2],
             *(size if index == axis else Size(1) for index, size in zip((-2, -1), matrix[-2:])),
         ]
-        shapes.stretch(op.axes(operand), lines, op.label(operand), operand)
+        op.expect(operand, *lines, meaning="one for each line of the matrix")
     else:
         op.single_or_each(operand, matrix[axis] if len(matrix) > 1 else Size(1))
 

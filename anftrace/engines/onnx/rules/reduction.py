@@ -9,13 +9,13 @@ from anftrace.engines.onnx.types import INTEGERS
 @rule("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare""")
 def reduce(op: Op) -> Output:
-    x, keep = op.axes(0), op.attr("keepdims", 1)
+    x, keep = op.axes(0), op.attr("keepdims", 1) == 1
     is_empty = op.has(1) and op.axes(1, 1)[0].value == 0
     try:
         axes = None if is_empty else op.listed("axes", 1)
     except Unknown:
         return [derived(None, "reduce", size) for size in x] if keep else None
-    if not axes and op.attr("noop_with_empty_axes"):
+    if not axes and op.attr("noop_with_empty_axes") == 1:
         return x
     shape, elements = shapes.reduce(x, axes or range(len(x)), keep), op.followed(0)
     if len(x) == 1 and elements and op.type(0).dtype in INTEGERS and op.name in ("ReduceProd", "ReduceSum"):
@@ -26,11 +26,12 @@ def reduce(op: Op) -> Output:
 
 @rule("ArgMax ArgMin")
 def arg_extreme(op: Op) -> Shape:
-    return shapes.reduce(op.axes(0), [op.attr("axis", 0)], op.attr("keepdims", 1))
+    return shapes.reduce(op.axes(0), [op.attr("axis", 0)], op.attr("keepdims", 1) == 1)
 
 
 @rule("CumSum CumProd")
 def cumulate(op: Op) -> Shape:
+    op.choice("exclusive", 0, 1), op.choice("reverse", 0, 1)
     axis, x = op.single(1), op.axes(0, least=1)
     if axis.number is not None:
         shapes.axis_in(axis.number, len(x))

@@ -15,13 +15,10 @@ def _check_components(size: Size, is_onesided: bool) -> None:
 @rule("STFT")
 def stft(op: Op) -> Shape:
     is_onesided = bool(op.attr("onesided", 1))
-    if op.rank(0) == 2:
-        message = (
-            "the spec wants a signal of rank 3, with a last axis of 1 or 2; onnxruntime also runs rank 2"
-        )
-        op.doubts.append(Clash(message, (0, "rank"), code="spec.stft"))
-    else:
-        _check_components(op.axes(0, 3)[2], is_onesided)
+    with op.tolerated(op.rank(0) == 2):
+        _check_components(op.axes(0, 3)[2], is_onesided=False)
+    with op.tolerated():
+        _check_components(op.axes(0)[-1] if op.rank(0) == 3 else Size(1), is_onesided)
     batch, length = op.axes(0)[:2]
     step = op.single(1)
     widths = ([op.axes(2, 1)[0]] if op.has(2) else []) + ([op.single(3)] if op.has(3) else []) or [length]

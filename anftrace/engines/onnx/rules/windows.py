@@ -34,7 +34,7 @@ def slid(op: Op, area: Shape, kernel: Shape, *, least: int = 1) -> Shape:
             result.append((size + (stride - 1)) // stride)
             continue
         pads = (0, 0) if op.attr("auto_pad") == "VALID" else pads
-        result.append(slide(size, width, stride, pads, dilation, bool(op.attr("ceil_mode"))))
+        result.append(slide(size, width, stride, pads, dilation, op.attr("ceil_mode") == 1))
         if result[-1].number is not None and result[-1].value < least:
             reach = dilation * (width.value - 1) + 1
             message = f"the window is wider than the padded input: {reach} vs {size.value + sum(pads)}"

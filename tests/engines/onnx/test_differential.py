@@ -1,0 +1,40 @@
+"""A seeded slice of the differential test. `benchmarks/onnx_differential.py` runs all of it."""
+
+import random
+
+import differential
+import pytest
+from exports import exports
+
+from anftrace.engines import onnx
+
+
+@pytest.fixture(scope="module")
+def judge():
+    judge = differential.Judge()
+    yield judge
+    judge.close()
+
+
+def test_onnxs_own_tests_and_their_mutants(judge):
+    cases = differential.node_tests()
+    verdicts = {name: onnx.check(model).verdict for name, model in differential.valid_models(cases)}
+    assert len(verdicts) > 2200
+    assert [name for name, verdict in verdicts.items() if verdict == "error"] == []
+    assert list(verdicts.values()).count("undecided") <= 0.02 * len(verdicts)
+
+    tally = differential.score(
+        differential.node_mutants(random.Random(0).sample(cases, 900), judge, 4), judge
+    )
+    assert len(tally["found"]) > 1000
+    assert len(tally["missed"]) <= 0.02 * len(tally["found"] + tally["missed"]), tally["missed"]
+    assert len(tally["error on a run"]) < 0.01 * len(tally["agreed"]), tally["error on a run"]
+    # onnxruntime leaves the dilation out when it pads to the same size; we follow the spec.
+    assert [name for name in tally["other shape"] if "dilations_same" not in name] == []
+
+
+def test_real_exports_at_other_sizes(judge):
+    tally = differential.score(
+        (m for export in exports() for m in differential.export_mutants(*export)), judge
+    )
+    assert {key for key, names in tally.items() if names} == {"found", "agreed"}, tally
