@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
-from typing import Literal
 
 from onnx import ModelProto
 
@@ -13,7 +13,9 @@ from anftrace.engines._shared.files import Path
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
 from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.onnx.adapter import reference
+from anftrace.engines.onnx.declarations import Trust
 from anftrace.engines.onnx.graph import Scope, Source
+from anftrace.engines.onnx.loading import refused_at_load
 from anftrace.engines.onnx.model import Model, load
 from anftrace.engines.onnx.types import from_proto, from_value, to_value
 from anftrace.engines.onnx.walk import Walk
@@ -40,10 +42,13 @@ class Job:
         self.inputs = {name: filled[name] for name in values}
 
     def walk(self, inputs: Mapping[str, Value], collector: Collector | None) -> tuple[Walk, Scope]:
-        trust: Literal["all", "dtypes", "nothing"] = "all" if inputs == self.declared else "dtypes"
+        trust: Trust = "all" if inputs == self.declared else "parameters"
+        if any(overrides(self.declared[name], value) for name, value in inputs.items()):
+            trust = "dtypes"
         if any(value.dtype != self.declared[name].dtype for name, value in inputs.items()):
             trust = "nothing"
-        walk = Walk(self.model, collector, trust=trust)
+        refused = functools.cache(lambda: refused_at_load(self.model))
+        walk = Walk(self.model, collector, trust=trust, refused_at_load=refused)
         sources = [
             Source(
                 name,

@@ -26,7 +26,7 @@ def branch(walk: Walk, step: Step) -> Sequence[Type]:
     arms: list[list[tuple[str, Wire]]] = []
     for name, runs_if in (("then_branch", True), ("else_branch", False)):
         scope = _body(step, name, 0, count, is_dead=taken is not None and bool(taken) != runs_if)
-        arms.append(list(zip(scope.graph.outputs, walk.evaluate(scope, {}))))
+        arms.append(list(zip(scope.graph.outputs, _run(walk, step, scope, []))))
     for then, otherwise in zip(*arms):
         _join(step, then, otherwise, "the branches give different dtypes")
     live = arms if taken is None else [arms[0 if taken else 1]]
@@ -46,6 +46,7 @@ def loop(walk: Walk, step: Step) -> Sequence[Type]:
     never_runs = going is False or (trips is not None and trips <= 0)
     is_sure = going is True or not has_condition
     is_exact, errors = True, walk.errors
+    earlier: list[tuple[str, Wire]] = []
     while True:
         scope = _body(step, "body", 2 + len(state), 1 + len(step.node.output), is_dead=never_runs)
         counter = _parameter(scope, 0, Type(DTYPE_NUMBERS["i64"], _declared(scope, 0).shape))
@@ -54,10 +55,17 @@ def loop(walk: Walk, step: Step) -> Sequence[Type]:
             _parameter(scope, 2 + i, wire[2]._replace(elements=None), Feed([wire]))
             for i, wire in enumerate(state)
         ]
-        proceed, *results = walk.evaluate(
-            scope, dict(zip(scope.graph.inputs, [counter, condition, *arguments]))
-        )
+        proceed, *results = _run(walk, step, scope, [counter, condition, *arguments])
+        if proceed[2].dtype not in (0, DTYPE_NUMBERS["bool"]):
+            step.joined = [(scope.graph.outputs[0], proceed)]
+            raise Clash(
+                f"the body's condition must be bool, not {proceed[2]}", (0, "dtype"), code="dtype.loop"
+            )
         carried = results[: len(state)]
+        scanned = list(zip(scope.graph.outputs[1:], results))[len(state) :]
+        for before, after in zip(earlier, scanned) if is_exact else ():
+            _keep_shape(step, before, after, "a value that is stacked changes its shape between passes")
+        earlier = scanned
         for before, after in zip(
             zip(scope.graph.inputs[2:], arguments), zip(scope.graph.outputs[1:], carried)
         ):
@@ -115,18 +123,14 @@ def scan(walk: Walk, step: Step) -> Sequence[Type]:
         has_other_rank = (
             shape is not None and declared.shape is not None and len(shape) != len(declared.shape)
         )
-        if has_other_rank or (walk.declarations.holds_shapes and shapes_conflict(declared, type_)):
+        if has_other_rank or (walk.declarations.holds_parameters and shapes_conflict(declared, type_)):
             message = f"the body declares `{scope.graph.inputs[index]}` as {declared}, but is given {type_}"
             raise Clash(message, (operand, "rank" if has_other_rank else "count"))
         arguments.append(_parameter(scope, index, type_, Feed([wire], axes)))
-    results = walk.evaluate(scope, dict(zip(scope.graph.inputs, arguments)))
+    results = _run(walk, step, scope, arguments)
     for before, after in zip(zip(scope.graph.inputs, arguments[:carried]), zip(scope.graph.outputs, results)):
         _join(step, before, after, "a state changes its dtype")
-        if shapes_conflict(before[1][2], after[1][2]):
-            step.joined = before, after
-            raise Clash(
-                f"a state changes its shape: {before[1][2]} vs {after[1][2]}", (0, "count"), (1, "count")
-            )
+        _keep_shape(step, before, after, "a state changes its shape")
     stacked = [
         _stacked(wire, _item(attributes, "scan_output_axes", index), length.value)
         for index, wire in enumerate(results[carried:])
@@ -144,8 +148,11 @@ def sequence_map(walk: Walk, step: Step) -> Sequence[Type]:
     types = [_required(wire)[2] for wire in step.inputs]
     items = [from_proto(to_proto(t).sequence_type.elem_type) if t.container else t for t in types]
     arguments = [_parameter(scope, index, item) for index, item in enumerate(items)]
-    results = walk.evaluate(scope, dict(zip(scope.graph.inputs, arguments)))
+    results = _run(walk, step, scope, arguments)
     return [from_proto(helper.make_sequence_type_proto(to_proto(wire[2]))) for wire in results]
+
+
+OPERATORS = {"If": branch, "Loop": loop, "Scan": scan, "SequenceMap": sequence_map}
 
 
 def _body(step: Step, name: str, inputs: int, outputs: int, *, is_dead: bool = False) -> Scope:
@@ -162,6 +169,30 @@ def _body(step: Step, name: str, inputs: int, outputs: int, *, is_dead: bool = F
     step.bodies = [*step.bodies, scope]
     scope.pass_number = len(step.bodies) if name == "body" else outer.pass_number
     return scope
+
+
+def _run(walk: Walk, step: Step, scope: Scope, arguments: Sequence[Wire]) -> list[Wire]:
+    """Evaluate a body, and check how it treats the names around it."""
+    graph, outer = scope.graph, step.scope
+    made = [name for _, _, _, outputs in graph.nodes for name in outputs if name]
+    for name in made:
+        if wire := outer.find(name):
+            # onnxruntime minds only if the outer value comes first in an order of its own.
+            is_first = isinstance(wire[0], Source) or wire in step.inputs
+            message = f"`{name}` is defined both in `{graph.proto.name}` and outside it"
+            walk.report(step, Clash(message, code="graph.redefined" if is_first else "spec.redefined"))
+    results = walk.evaluate(scope, dict(zip(graph.inputs, arguments)))
+    for name in graph.outputs:
+        if name not in scope.values:
+            message = f"`{graph.proto.name}` returns `{name}`, which belongs to the graph around it"
+            walk.report(step, Clash(message, code="graph.output"), "pass it through an Identity node")
+    return results
+
+
+def _keep_shape(step: Step, before: tuple[str, Wire], after: tuple[str, Wire], complaint: str) -> None:
+    if shapes_conflict(before[1][2], after[1][2]):
+        step.joined = before, after
+        raise Clash(f"{complaint}: {before[1][2]} vs {after[1][2]}", (0, "count"), (1, "count"))
 
 
 def _declared(scope: Scope, index: int) -> Type:

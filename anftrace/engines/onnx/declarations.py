@@ -11,13 +11,16 @@ from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx.graph import Graph, Step
 from anftrace.engines.onnx.types import UNKNOWN, Type
 
+# What is still meant to hold. Inputs that fill in open sizes outdate the shapes of values, but not what a
+# body demands of its parameters. Replacing a fixed size outdates every shape, and a dtype everything.
+Trust = Literal["all", "parameters", "dtypes", "nothing"]
+
 
 class Declarations:
-    """`trust` says what is still meant to hold: other inputs outdate the shapes, other dtypes everything."""
-
-    def __init__(self, decode: Callable[[bytes], Type], trust: Literal["all", "dtypes", "nothing"]) -> None:
+    def __init__(self, decode: Callable[[bytes], Type], trust: Trust) -> None:
         self._decode, self._trust = decode, trust
         self.holds_shapes = trust == "all"
+        self.holds_parameters = trust in ("all", "parameters")
         self._by_graph: dict[Graph, dict[str, Type]] = {}
         self._stale: set[object] = set()
 

@@ -11,9 +11,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx.types import Type
 
-Address = tuple[
-    int | str, ...
-]  # of a graph in the model: a function's number, then node and attribute in turn
+# Of a graph or node in the model: a function's number, then node and attribute in turn.
+Address = tuple[int | str, ...]
 _HOLDS_GRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 
 
@@ -129,6 +128,10 @@ class Step:
         self.position = position
         self.node = node
         self.inputs = inputs
+
+    @property
+    def address(self) -> Address:
+        return *self.scope.graph.address, self.position
 
     @property
     def name(self) -> str:

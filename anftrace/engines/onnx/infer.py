@@ -1,26 +1,23 @@
-"""Inferring one operator: its signature, then our rule for it, then ONNX's."""
+"""Inferring one operator: its signature, then our rule for it, then ONNX's or onnxruntime's."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from onnx import NodeProto, TypeProto, checker, numpy_helper, shape_inference
 
 from anftrace.engines._shared import symbols
-from anftrace.engines._shared.sizes import SAME, Clash, Size, Source, Unknown
+from anftrace.engines._shared.sizes import SAME, Clash, Size, Unknown
 from anftrace.engines.onnx import rules
+from anftrace.engines.onnx.child import Child
+from anftrace.engines.onnx.complaints import in_our_words
 from anftrace.engines.onnx.op import Known, Op, Output
+from anftrace.engines.onnx.probe import probe
+from anftrace.engines.onnx.runtime import RuntimeSignature
 from anftrace.engines.onnx.schema import Signature
-from anftrace.engines.onnx.types import UNKNOWN, Type, from_proto, is_small, to_array, to_proto
+from anftrace.engines.onnx.types import UNKNOWN, Outcome, Type, from_proto, is_small, to_array, to_proto
 
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
-
-
-class Outcome(NamedTuple):
-    outputs: Sequence[Type]
-    fault: Clash | None = None
 
 
 def apply_rule(node: NodeProto, op: Op) -> list[Known | None]:
@@ -39,15 +36,16 @@ def apply_rule(node: NodeProto, op: Op) -> list[Known | None]:
 class Inference:
     """Holds what is worth remembering during one check."""
 
-    def __init__(self, ir_version: int) -> None:
-        self._ir_version = ir_version
+    def __init__(self, ir_version: int, *, only_onnx: bool = False) -> None:
+        self._ir_version, self._only_onnx = ir_version, only_onnx
+        self.child = Child()
         self._encoded: dict[Type, bytes] = {}
         self._decoded: dict[bytes, Type] = {}
 
     def infer(
         self, node: NodeProto, inputs: Sequence[Type | None], signature: Signature, opsets: Mapping[str, int]
     ) -> Outcome:
-        outputs = [UNKNOWN] * len(node.output)
+        outputs: Sequence[Type] = [UNKNOWN] * len(node.output)
         try:
             signature.check_form(node)
             bound = signature.bind(inputs)
@@ -61,11 +59,16 @@ class Inference:
                 for i, t in enumerate(inputs)
             ]
             op = Op(node, inputs, signature.version, signature.input_names)
-            ours = apply_rule(node, op)
+            ours: list[Known | None] = [None] * len(outputs) if self._only_onnx else apply_rule(node, op)
             # A rule that knows the runtime to bear a breach of the spec overrules ONNX's, which refuses it.
             breach = next((doubt for doubt in op.doubts if (doubt.code or "").startswith("spec.")), None)
-            if signature.has_rule and not breach and all(t is None or t.is_known for t in inputs):
-                outputs = self._onnx_rule(node, inputs, signature, opsets, outputs)
+            if not breach and all(t is None or t.is_known for t in inputs):
+                if signature.has_rule:
+                    outputs = self._onnx_rule(node, inputs, signature, opsets, outputs)
+                elif not self._only_onnx and _needs_probe(node, op, signature, outputs, ours):
+                    outputs, fault = probe(self.child, node, inputs, opsets, outputs)
+                    if fault and not (any(ours) and fault.code == "undecided.operator"):
+                        return Outcome(outputs, fault)
         except Clash as clash:
             clash.code = clash.code or f"shape.{signature.name.lower()}"
             return Outcome(outputs, clash.with_traceback(None))
@@ -90,7 +93,7 @@ class Inference:
         inputs: Sequence[Type | None],
         signature: Signature,
         opsets: Mapping[str, int],
-        outputs: list[Type],
+        outputs: Sequence[Type],
     ) -> list[Type]:
         types, data = {}, {}
         for name, type_ in zip(node.input, inputs):
@@ -104,32 +107,23 @@ class Inference:
                 node.SerializeToString(), types, data, {}, opsets, self._ir_version
             )
         except _ONNX_ERRORS as error:
-            raise _in_our_words(str(error), signature, inputs) from None
+            raise in_our_words(str(error), signature.name, inputs) from None
         inferred = [self.decode(found.get(name, b"")) for name in node.output]
         return [theirs if theirs.is_known else ours for theirs, ours in zip(inferred, outputs)]
 
 
-def _in_our_words(complaint: str, signature: Signature, inputs: Sequence[Type | None]) -> Clash:
-    """ONNX's rules name no operand, so blame those that the complaint can be about."""
-    reason = re.sub(r"\[\w+Error\] ?|\(op_type:[^)]*\): ?", "", complaint).strip().split("\n")[0].rstrip(".")
-    given = [(index, type_) for index, type_ in enumerate(inputs) if type_ is not None]
-    kind = "dtype" if "[TypeInferenceError]" in complaint else "shape"
-    blame: list[Source] = [(index, "dtype") for index, _ in given]
-    if kind == "shape":
-        # Only to pick among the axes: where a size came from is never guessed from its number.
-        named = set(map(int, re.findall(r"\b\d{1,18}\b", reason)))
-        blame = [
-            (i, axis) for i, t in given for axis, dim in enumerate(t.shape or ()) if dim in named and dim != 1
-        ]
-        if (
-            re.search(r"(?i)\brank\b|\d-?d\b|dimensions\b|scalar|dimensional", reason)
-            and "mismatch" not in reason
-        ):
-            blame = [(index, "rank") for index, _ in given]
-        blame = blame or [(index, "count") for index, _ in given]
-    operands = ", ".join(str(type_) for _, type_ in given[:6]) or "these attributes"
-    message = f"{signature.name} can't take {operands}: {reason}"
-    return Clash(message, *blame[:4], code=f"{kind}.{signature.name.lower()}")
+def _needs_probe(
+    node: NodeProto, op: Op, signature: Signature, outputs: Sequence[Type], ours: Sequence[Known | None]
+) -> bool:
+    """Whether this is an operator of onnxruntime's, on which our rule leaves open what it could tell."""
+    if not isinstance(signature, RuntimeSignature):
+        return False
+    if not op.attributes.keys() <= signature.attributes.keys():
+        return True
+    if any(name and not type_.is_known for name, type_ in zip(node.output, outputs)):
+        return True
+    has_ranks = all(type_ is None or type_.shape is not None for type_ in op.inputs)
+    return not any(ours) and (has_ranks or not rules.find(node.domain, node.op_type))
 
 
 def _merged(theirs: Type, ours: Known | None) -> Type:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from anftrace import InputError, Value
+from anftrace.engines._shared.sizes import Clash
 from anftrace.engines._shared.symbols import Dim
 
 ONNX_NAMES: dict[int, str] = {number: name.lower() for name, number in TensorProto.DataType.items()}
@@ -41,6 +43,13 @@ class Type(NamedTuple):
 
 
 UNKNOWN = Type()
+
+
+class Outcome(NamedTuple):
+    """What inference makes of one node."""
+
+    outputs: Sequence[Type]
+    fault: Clash | None = None
 
 
 def is_small(dtype: int, shape: tuple[Any, ...] | None) -> bool:

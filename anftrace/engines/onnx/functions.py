@@ -1,0 +1,83 @@
+"""Calls: of a model's own functions, and of the bodies that define some standard operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto
+
+from anftrace.engines._shared.sizes import Clash
+from anftrace.engines.onnx.graph import Feed, Graph, Scope, Step
+from anftrace.engines.onnx.runtime import domain_of
+from anftrace.engines.onnx.schema import Signature
+from anftrace.engines.onnx.types import UNKNOWN, Type, to_proto
+
+if TYPE_CHECKING:
+    from anftrace.engines.onnx.walk import Walk
+
+DEFINITION = "definition"  # in the address of a body that is not in the model
+
+
+def call(walk: Walk, step: Step, graph: Graph) -> Sequence[Type]:
+    function, node = graph.proto, step.node
+    assert isinstance(function, FunctionProto)
+    if graph in walk.active:
+        raise Clash(f"function `{function.name}` calls itself", code="graph.recursion")
+    if len(node.input) > len(graph.inputs) or len(node.output) > len(graph.outputs):
+        has = f"{len(graph.inputs)} inputs and {len(graph.outputs)} outputs"
+        message = f"function `{function.name}` has {has}, not {len(node.input)} and {len(node.output)}"
+        raise Clash(message, code="node.arity")
+    attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
+    opsets = step.scope.opsets | imported(function.opset_import)
+    scope = Scope(graph, opsets, attributes=attributes, is_dead=step.scope.is_dead)
+    arguments = {name: wire for name, wire in zip(graph.inputs, step.inputs) if wire}
+    scope.omitted = frozenset(graph.inputs) - arguments.keys()
+    step.bodies = [scope]
+    results = walk.evaluate(scope, arguments)[: len(node.output)]
+    step.feeds = [Feed([wire]) for wire in results]
+    return [wire[2] for wire in results]
+
+
+def defining_body(step: Step, signature: Signature) -> Graph | None:
+    """The function that ONNX defines an operator by, made for this node where it depends on it."""
+    schema, node = signature.schema, step.node
+    opset = step.scope.opsets[domain_of(node)]
+    try:
+        if versions := [v for v in schema.function_opset_versions if v <= opset]:
+            encoded = schema.get_function_with_opset_version(max(versions))
+        elif versions := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:
+            types = [to_proto(wire[2] if wire else UNKNOWN).SerializeToString() for wire in step.inputs]
+            encoded = schema.get_context_dependent_function_with_opset_version(
+                max(versions), node.SerializeToString(), types
+            )
+        else:
+            return None
+    except (RuntimeError, ValueError):
+        return None
+    function = FunctionProto.FromString(encoded)
+    function.attribute_proto.extend(
+        a.default_value for a in schema.attributes.values() if a.default_value.name
+    )
+    return Graph(function, (*step.address, DEFINITION)) if function.node else None
+
+
+def imported(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {
+        "" if entry.domain == "ai.onnx" else str(entry.domain): min(entry.version, 2**31 - 1)
+        for entry in imports
+    }
+
+
+def with_attributes(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:
+    """A function's node, with the attributes that refer to the call's own filled in."""
+    if not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    filled = NodeProto()
+    filled.CopyFrom(node)
+    del filled.attribute[:]
+    for attribute in node.attribute:
+        if found := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
+            filled.attribute.append(found)
+            filled.attribute[-1].name = attribute.name
+    return filled

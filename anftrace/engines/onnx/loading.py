@@ -1,0 +1,47 @@
+"""Which faults onnxruntime meets while it loads a model, and so refuses even in code that never runs.
+
+At load it applies ONNX's rules alone, to the declared inputs, and follows no sizes through values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from anftrace.engines._shared.sizes import Clash
+from anftrace.engines.onnx.graph import Address, Scope, Source, Step, Wire
+from anftrace.engines.onnx.infer import Inference
+from anftrace.engines.onnx.model import Model
+from anftrace.engines.onnx.types import Type, from_proto
+from anftrace.engines.onnx.walk import Walk
+
+
+def refused_at_load(model: Model) -> set[Address]:
+    graph, walk = model.proto.graph, _Loading(model)
+    stored = {tensor.name for tensor in graph.initializer}
+    walk.run([Source(i.name, "input", from_proto(i.type)) for i in graph.input if i.name not in stored])
+    return walk.refused
+
+
+class _Loading(Walk):
+    """Where it can't know just what onnxruntime knows, it knows less."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, None, trust="all")
+        self.inference = Inference(model.proto.ir_version, only_onnx=True)
+        self.refused: set[Address] = set()
+        self._is_blurred = False
+
+    def report(self, place: Step | Scope | None, clash: Clash, help: str | None = None) -> None:
+        # onnxruntime forgets a size that is declared otherwise, and with it all that follows from it.
+        self._is_blurred |= clash.code == "declared.shape"
+        if isinstance(place, Step) and not self._is_blurred:
+            self.refused.add(place.address)
+
+    def evaluate(self, scope: Scope, arguments: Mapping[str, Wire]) -> list[Wire]:
+        if scope.parent:  # A body's parameters have the shapes that it declares.
+            shapes = {i.name: from_proto(i.type).shape for i in scope.graph.proto.input}  # type: ignore[union-attr]
+            arguments = {name: (w[0], w[1], Type(w[2].dtype, shapes[name])) for name, w in arguments.items()}
+        return super().evaluate(scope, arguments)
+
+    def control(self, step: Step) -> Sequence[Type]:
+        return [Type(type_.dtype) for type_ in super().control(step)]

@@ -1,0 +1,131 @@
+"""Asking onnxruntime about one node of its own: what it infers at load, and whether the kernel takes it."""
+
+from __future__ import annotations
+
+import base64
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx import AttributeProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from anftrace.engines._shared.sizes import Clash
+from anftrace.engines._shared.symbols import Dim
+from anftrace.engines.onnx.child import Child, NoAnswer
+from anftrace.engines.onnx.complaints import in_our_words
+from anftrace.engines.onnx.runtime import domain_of
+from anftrace.engines.onnx.types import FLOATS, INTEGERS, ONNX_NAMES, Outcome, Type, to_array, to_proto
+
+_MADE_UP_SIZES = (8, 1)
+_MOST_ELEMENTS = 1 << 26
+_TENSORS = {f"tensor({name})": number for number, name in ONNX_NAMES.items()}
+# Operands of these dtypes steer a kernel, so with made-up values its answer proves nothing.
+_STEERING = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
+# These, and attributes that hold a graph or a tensor, could make onnxruntime open files that the model names.
+_OPAQUE = ("EPContext", "Snpe")
+_PLAIN = {getattr(AttributeProto, kind + s) for kind in ("INT", "FLOAT", "STRING") for s in ("", "S")}
+_MALFORMED = re.compile(r"\[(Shape|Type)InferenceError\]|Unrecognized attribute")
+_ABOUT_SHAPES = re.compile(r"(?i)shape|dim|rank|size|scalar|broadcast|\d-?d\b")
+_ABOUT_THE_KERNEL = re.compile(r"(?i)support|implement|alloc|memory|constant|initializer|pre-?pack|cpu")
+
+
+def probe(
+    child: Child,
+    node: NodeProto,
+    inputs: Sequence[Type | None],
+    opsets: Mapping[str, int],
+    outputs: Sequence[Type],
+) -> Outcome:
+    """`outputs` is what is known already. A refusal is a fault only if nothing made up can cause it."""
+    free = {f"in{i}": t for i, t in enumerate(inputs) if t is not None and to_array(t) is None}
+    has_ranks = all(type_.shape is not None for type_ in free.values())
+    try:
+        if node.op_type in _OPAQUE or any(attribute.type not in _PLAIN for attribute in node.attribute):
+            raise NoAnswer("what it does is hidden in its attributes")
+        trials = [trial for size in _MADE_UP_SIZES if has_ranks and (trial := _trial(free, size)) is not None]
+        answer = child.ask({"model": _model(node, inputs, opsets), "trials": trials})
+        if refusal := answer.get("refusal"):
+            if _MALFORMED.search(refusal):
+                return Outcome(outputs, in_our_words(_reason(refusal), node.op_type, inputs))
+            is_lacking = "NOT_IMPLEMENTED" in refusal
+            raise NoAnswer("onnxruntime has no CPU kernel for it" if is_lacking else _reason(refusal))
+        is_exact = has_ranks and all(
+            type_.dtype not in _STEERING and all(type(dim) is int for dim in type_.shape or ())
+            for type_ in free.values()
+        )
+        runs = [run["shapes"] for run in answer["runs"] if "shapes" in run]
+        symbols = {dim for type_ in free.values() for dim in type_.shape or ()}
+        outputs = [
+            _output(answer["outputs"], f"out{index}", symbols, runs, is_exact) if name else known
+            for index, (name, known) in enumerate(zip(node.output, outputs))
+        ]
+        if runs or not has_ranks:  # An unknown rank is as little of a finding here as for any operator.
+            return Outcome(outputs)
+        if not trials:
+            raise NoAnswer("its operands are too large, or of too rare a dtype, to try it on")
+        reason, *others = {_reason(run["refusal"]): None for run in answer["runs"]}
+        if is_exact and not others and _ABOUT_SHAPES.search(reason) and not _ABOUT_THE_KERNEL.search(reason):
+            return Outcome([Type(t.dtype) for t in outputs], in_our_words(reason, node.op_type, inputs))
+        raise NoAnswer(
+            f"onnxruntime refused it, perhaps only for the data or sizes that we made up: {reason}"
+        )
+    except NoAnswer as why:
+        name = f"{node.domain}.{node.op_type}".lstrip(".")
+        return Outcome(outputs, Clash(f"operator `{name}` was not checked: {why}", code="undecided.operator"))
+
+
+def _model(node: NodeProto, inputs: Sequence[Type | None], opsets: Mapping[str, int]) -> str:
+    names = ["" if type_ is None else f"in{index}" for index, type_ in enumerate(inputs)]
+    results = [name and f"out{index}" for index, name in enumerate(node.output)]
+    graph = helper.make_graph([], "probe", [], [])
+    graph.node.add(op_type=node.op_type, domain=node.domain, input=names, output=results)
+    graph.node[0].attribute.extend(node.attribute)
+    for name, type_ in zip(names, inputs):
+        if type_ is not None and (array := to_array(type_)) is not None:
+            graph.initializer.append(numpy_helper.from_array(array, name))
+        elif type_ is not None:
+            graph.input.add(name=name, type=to_proto(type_))
+    for name in filter(None, results):
+        # onnxruntime shows an unknown rank like a scalar. The length of the shape tells them apart.
+        graph.node.append(helper.make_node("Shape", [name], [f"{name}.shape"]))
+        graph.output.extend([ValueInfoProto(name=name), ValueInfoProto(name=f"{name}.shape")])
+    versions = {"": opsets.get("", 17), domain_of(node): opsets[domain_of(node)]}
+    imports = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+    model = helper.make_model(graph, opset_imports=imports, ir_version=10)
+    return base64.b64encode(model.SerializeToString()).decode()
+
+
+def _trial(free: Mapping[str, Type], size: int) -> dict[str, tuple[str, list[int]]] | None:
+    """The dtype and shape of each operand to make up, with `size` for every size that is no number."""
+    trial = {}
+    for name, type_ in free.items():
+        if type_.dtype not in (*FLOATS, *INTEGERS, TensorProto.BOOL):
+            return None
+        shape = [dim if isinstance(dim, int) else size for dim in type_.shape or ()]
+        trial[name] = helper.tensor_dtype_to_np_dtype(type_.dtype).name, shape
+    return trial if sum(math.prod(shape) for _, shape in trial.values()) <= _MOST_ELEMENTS else None
+
+
+def _output(
+    inferred: Mapping[str, Any], name: str, symbols: set[Dim], runs: Sequence[Any], is_exact: bool
+) -> Type:
+    spelled, dims = inferred[name]
+    dtype, seen = _TENSORS.get(spelled, 0), [run[name] for run in runs]
+    ranks = set(map(len, seen))
+    if is_exact and len(seen) > 1 and len(ranks) == 1:  # A size that changes with the data is unknown.
+        return Type(dtype, tuple(a if a == b else None for a, b in zip(*seen)))
+    if inferred[f"{name}.shape"][1] != [len(dims)] or ranks - {len(dims)}:
+        return Type(dtype, (None,) * ranks.pop() if len(seen) > 1 and len(ranks) == 1 else None)
+    shape = [
+        dim if (all(s[axis] == dim for s in seen) if isinstance(dim, int) else dim in symbols) else None
+        for axis, dim in enumerate(dims)
+    ]
+    return Type(dtype, tuple(shape))
+
+
+def _reason(refusal: str) -> str:
+    """What onnxruntime said, without its status code and its place in the C++ sources."""
+    reason = re.split(r"Status Message: |(?=\[\w+InferenceError\]|Unrecognized attribute)", refusal)[-1]
+    reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |^.*? was false\. ?(?=\S)", "", reason.strip())
+    return re.sub(r"\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason).split("\n")[0][:200]

@@ -1,0 +1,70 @@
+"""The operators that only onnxruntime defines. Reading its schemas runs no kernel, so it is done in place."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+from onnx import NodeProto
+
+from anftrace.engines.onnx.schema import Signature, find_signature
+
+# onnxruntime had these before the standard did, and its optimiser still writes them into old opsets.
+_EARLY = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
+
+
+class RuntimeSignature(Signature):
+    """Its inference function can only be reached by loading a model."""
+
+    def __init__(self, schema: Any) -> None:
+        super().__init__(schema)
+        self.has_rule = False
+
+    def check_form(self, node: NodeProto) -> None:
+        # Some of these schemas take any attribute, and don't say so. Only loading the node tells.
+        known = [attribute for attribute in node.attribute if attribute.name in self.attributes]
+        super().check_form(NodeProto(input=node.input, output=node.output, attribute=known))
+
+
+def signature_of(node: NodeProto, opsets: dict[str, int]) -> Signature | None:
+    """ONNX's signature for a node, or else onnxruntime's."""
+    domain = domain_of(node)
+    version = opsets.get(domain, 1)
+    return find_signature(node.op_type, domain, version) or _find(node.op_type, domain, version)
+
+
+def domain_of(node: NodeProto) -> str:
+    return "" if node.domain == "ai.onnx" else node.domain
+
+
+def is_missed(node: NodeProto) -> bool:
+    """Whether onnxruntime would know this operator, if it were installed."""
+    is_its_own = _is_its_domain(node.domain) or node.op_type in (*_EARLY, "SimplifiedLayerNormalization")
+    return is_its_own and not _schemas()
+
+
+def _is_its_domain(domain: str) -> bool:
+    return str(domain).startswith(("com.microsoft", "com.ms."))
+
+
+@functools.lru_cache(maxsize=1024)
+def _find(name: str, domain: str, version: int) -> Signature | None:
+    if domain and not _is_its_domain(domain):
+        return None
+    usable = [schema for schema in _schemas().get((domain, name), ()) if schema.since_version <= version]
+    return RuntimeSignature(max(usable, key=lambda schema: schema.since_version)) if usable else None
+
+
+@functools.cache
+def _schemas() -> dict[tuple[str, str], list[Any]]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It uploads by default, from its import on.
+    try:
+        # There is no public way to list them.
+        from onnxruntime.capi._pybind_state import get_all_operator_schema
+    except ImportError:
+        return {}
+    found: dict[tuple[str, str], list[Any]] = {}
+    for schema in get_all_operator_schema():
+        found.setdefault((schema.domain, schema.name), []).append(schema)
+    return found
