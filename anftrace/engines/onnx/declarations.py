@@ -32,7 +32,12 @@ class Declarations:
                 if isinstance(proto, GraphProto) and self._trust != "nothing"
                 else []
             )
-            self._by_graph[graph] = {info.name: self._decode(info.type.SerializeToString()) for info in infos}
+            stored = {tensor.name for tensor in getattr(proto, "initializer", ())}
+            self._by_graph[graph] = {
+                name: self._decode(info.type.SerializeToString())
+                for info in infos
+                if (name := info.name) not in stored
+            }
         return self._by_graph[graph]
 
     def assume(self, graph: Graph, name: str) -> Type:
@@ -42,7 +47,7 @@ class Declarations:
 
     def compare(self, step: Step, output: int, declared: Type) -> Clash | None:
         inferred = step.outputs[output]
-        if inferred == declared:
+        if inferred[:2] == declared[:2]:
             return None
         if inferred.dtype and declared.dtype and inferred.dtype != declared.dtype:
             code = "declared.dtype"
@@ -60,5 +65,6 @@ class Declarations:
 def shapes_conflict(a: Type, b: Type) -> bool:
     if a.shape is None or b.shape is None:
         return False
-    pairs = zip(a.shape, b.shape)
-    return len(a.shape) != len(b.shape) or any(type(m) is int and type(n) is int and m != n for m, n in pairs)
+    if len(a.shape) != len(b.shape):
+        return True
+    return any(m != n and type(m) is int and type(n) is int for m, n in zip(a.shape, b.shape))

@@ -19,6 +19,13 @@ from anftrace.engines.onnx.types import UNKNOWN, Outcome, Type, from_proto, is_s
 
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
 
+# Our rules for these check all that ONNX's do, and to ask those too would double the cost of a node.
+COMPLETE = frozenset(
+    """Add And Concat Div Equal Erf Expand Gather Greater GreaterOrEqual IsNaN Less LessOrEqual MatMul Max Min
+    Mul Neg Not Or Pow Range Relu Reshape Shape Sigmoid Slice Softmax Sqrt Squeeze Sub Tanh
+    Unsqueeze Where""".split()  # noqa: SIM905
+)
+
 
 def apply_rule(node: NodeProto, op: Op) -> list[Known | None]:
     """What our rule says of each output. Raises `Clash`."""
@@ -52,18 +59,19 @@ class Inference:
             outputs = [
                 Type(signature.dtype_of(signature.output(i), inputs, bound)) for i in range(len(outputs))
             ]
-            inputs = [
-                t
-                if t is None or t.is_known
-                else t._replace(dtype=signature.dtype_of(signature.input(i), inputs, bound))
-                for i, t in enumerate(inputs)
-            ]
+            if not all(t is None or t.dtype for t in inputs):
+                inputs = [
+                    t
+                    if t is None or t.is_known
+                    else t._replace(dtype=signature.dtype_of(signature.input(i), inputs, bound))
+                    for i, t in enumerate(inputs)
+                ]
             op = Op(node, inputs, signature.version, signature.input_names)
             ours: list[Known | None] = [None] * len(outputs) if self._only_onnx else apply_rule(node, op)
             # A rule that knows the runtime to bear a breach of the spec overrules ONNX's, which refuses it.
             breach = next((doubt for doubt in op.doubts if (doubt.code or "").startswith("spec.")), None)
             if not breach and all(t is None or t.is_known for t in inputs):
-                if signature.has_rule:
+                if signature.has_rule and (self._only_onnx or not _is_settled(signature, outputs, ours)):
                     outputs = self._onnx_rule(node, inputs, signature, opsets, outputs)
                 elif not self._only_onnx and _needs_probe(node, op, signature, outputs, ours):
                     outputs, fault = probe(self.child, node, inputs, opsets, outputs)
@@ -110,6 +118,11 @@ class Inference:
             raise in_our_words(str(error), signature.name, inputs) from None
         inferred = [self.decode(found.get(name, b"")) for name in node.output]
         return [theirs if theirs.is_known else ours for theirs, ours in zip(inferred, outputs)]
+
+
+def _is_settled(signature: Signature, outputs: Sequence[Type], ours: Sequence[Known | None]) -> bool:
+    """Whether ONNX's rule could add nothing. Before opset 7, operators broadcast in other ways."""
+    return signature.name in COMPLETE and signature.version >= 7 and bool(outputs[0].dtype and ours[0])
 
 
 def _needs_probe(

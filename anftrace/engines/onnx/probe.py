@@ -26,6 +26,8 @@ _STEERING = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 _OPAQUE = ("EPContext", "Snpe")
 _PLAIN = {getattr(AttributeProto, kind + s) for kind in ("INT", "FLOAT", "STRING") for s in ("", "S")}
 _MALFORMED = re.compile(r"\[(Shape|Type)InferenceError\]|Unrecognized attribute")
+_WANTS_MORE = re.compile(r"(?i)known|constant|initializer|static")  # which the whole model may give it
+_PLACE = re.compile(r"\S+\.(cc|h|cpp):\d+ ([^(]*::[^(]*\(.*?\)( const)?( \[with .*?\])?|\S+) ")
 _ABOUT_SHAPES = re.compile(r"(?i)shape|dim|rank|size|scalar|broadcast|\d-?d\b")
 _ABOUT_THE_KERNEL = re.compile(r"(?i)support|implement|alloc|memory|constant|initializer|pre-?pack|cpu")
 
@@ -46,7 +48,7 @@ def probe(
         trials = [trial for size in _MADE_UP_SIZES if has_ranks and (trial := _trial(free, size)) is not None]
         answer = child.ask({"model": _model(node, inputs, opsets), "trials": trials})
         if refusal := answer.get("refusal"):
-            if _MALFORMED.search(refusal):
+            if _MALFORMED.search(refusal) and not _WANTS_MORE.search(refusal):
                 return Outcome(outputs, in_our_words(_reason(refusal), node.op_type, inputs))
             is_lacking = "NOT_IMPLEMENTED" in refusal
             raise NoAnswer("onnxruntime has no CPU kernel for it" if is_lacking else _reason(refusal))
@@ -128,4 +130,4 @@ def _reason(refusal: str) -> str:
     """What onnxruntime said, without its status code and its place in the C++ sources."""
     reason = re.split(r"Status Message: |(?=\[\w+InferenceError\]|Unrecognized attribute)", refusal)[-1]
     reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |^.*? was false\. ?(?=\S)", "", reason.strip())
-    return re.sub(r"\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason).split("\n")[0][:200]
+    return _PLACE.sub("", reason).split("\n")[0][:200]

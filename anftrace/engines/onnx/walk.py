@@ -19,6 +19,7 @@ from anftrace.engines.onnx.model import MAX_NESTING, Model
 from anftrace.engines.onnx.schema import Signature, find_signature, newest_opsets
 from anftrace.engines.onnx.types import UNKNOWN, Outcome, Type
 
+_WALKED = {"Constant", *control.OPERATORS}  # never worth remembering by the tensors and graphs that they hold
 _MAX_STEPS = 3_000_000
 _TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.")
 
@@ -103,36 +104,33 @@ class Walk:
         values, faults, enter = scope.values, scope.graph.faults, self.tracer.enter_node
         outcomes = self._outcomes.setdefault(tuple(scope.opsets.items()), {})
         declared = self.declarations.of(scope.graph)
+        get, record, given = values.get, scope.steps.append, scope.attributes
         for position, node, input_names, output_names in scope.graph.nodes:
-            if scope.attributes is not None:
-                node = functions.with_attributes(node, scope.attributes)
-            wires = [values.get(name) for name in input_names]
+            if given is not None:
+                node = functions.with_attributes(node, given)
+            wires = list(map(get, input_names))
             step = Step(scope, position, node, wires)
-            scope.steps.append(step)
+            record(step)
             with enter(step):
                 if None in wires or faults or self._unreadable:
                     self._find_operands(step, input_names)
-                op_type, attributes = node.op_type, node.attribute
-                if op_type in control.OPERATORS and not node.domain:
-                    outputs = self.control(step)
-                elif op_type == "Constant" and not node.domain:
-                    outputs = self._constant(step)
+                op_type, domain, attributes = node.op_type, node.domain, node.attribute
+                if op_type in _WALKED and not domain:
+                    outputs = self._constant(step) if op_type == "Constant" else self.control(step)
                 else:
-                    key = (
-                        op_type,
-                        node.domain,
-                        tuple([attribute.SerializeToString() for attribute in attributes])
-                        if attributes
-                        else (),
-                        tuple(map(bool, output_names)) if len(output_names) != 1 else (),
-                        *[wire and wire[2] for wire in wires],
-                    )
+                    parts: list[Hashable] = [op_type, domain]
+                    for wire in wires:
+                        parts.append(wire and wire[2])
+                    if attributes:
+                        parts += [attribute.SerializeToString() for attribute in attributes]
+                    if len(output_names) != 1:
+                        parts.append(tuple(map(bool, output_names)))
+                    key = tuple(parts)
                     outcome = outcomes.get(key)
-                    outputs = (
-                        outcome.outputs
-                        if outcome and not outcome.fault
-                        else self._operator(step, outcomes, key)
-                    )
+                    if outcome is None or outcome.fault:
+                        outputs = self._operator(step, outcomes, key)
+                    else:
+                        outputs = outcome.outputs
                 step.outputs = outputs
                 for index, name in enumerate(output_names):
                     if name:
