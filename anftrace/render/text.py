@@ -184,7 +184,7 @@ class _Page:
         inlined = bool(diagnostic.node and diagnostic.node.location and diagnostic.node.location.caller)
         if diagnostic.severity != "error" and diagnostic.code != "stack" and len(calls) < 2 and not inlined:
             return
-        rows: list[tuple[str, Location | None]] = []
+        rows = _enclosing(diagnostic.outside)
         previous = None
         entries = fold(calls)
         for entry in entries:
@@ -200,7 +200,7 @@ class _Page:
                 is_shown_above = diagnostic.node and call.location == diagnostic.node.location
                 if entry < len(calls) - 1 or not is_shown_above:
                     rows.append(("", call.location))
-        rows += [(f"  in `{printable(node.name)}`", node.location) for node in diagnostic.within]
+        rows += _enclosing(diagnostic.within)
         yield from self.aligned(rows)
 
     def call(self, call: Call, previous: Call | None) -> str:
@@ -215,7 +215,8 @@ class _Page:
             kept += 1
         rest = [f"... {len(arguments) - kept} more"] if kept < len(arguments) else []
         facts = "".join(f"  [{printable(f'{key}: {value}')}]" for key, value in call.attributes.items())
-        return f"  {self.paint('strong', name)}({', '.join(arguments[:kept] + rest)}){facts}"
+        listed = f"({', '.join(arguments[:kept] + rest)})" if arguments else ""
+        return f"  {self.paint('strong', name)}{listed}{facts}"
 
     def callers(self, location: Location, limit: int) -> list[tuple[str, Location | None]]:
         """The calls that an exporter or an inliner flattened away, outermost first."""
@@ -255,6 +256,10 @@ def statement(node: Node, operands: Sequence[str]) -> str:
     names = operands if len(operands) <= 12 else [*operands[:10], f"... {len(operands) - 10} more"]
     head = node.name if node.op in (None, node.name) else f"{node.name} = {node.op}"
     return f"{head}({', '.join(names)})"
+
+
+def _enclosing(nodes: Sequence[Node]) -> list[tuple[str, Location | None]]:
+    return [(f"  in `{printable(node.name)}`", node.location) for node in nodes]
 
 
 def _place(node: Node, function: str | None) -> str:

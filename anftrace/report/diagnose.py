@@ -41,7 +41,8 @@ def _diagnose(
     reader: Reader, bare: Diagnostic, frames: Sequence[Frame], blame: Sequence[Blame], draw: bool
 ) -> Diagnostic:
     levels: list[Level] = []
-    nodes: list[Item] = []
+    outside: list[Item] = []
+    nodes = outside
     failing = None
     for frame in frames:
         if frame.kind == "evaluator":
@@ -63,6 +64,7 @@ def _diagnose(
         stack=calls,
         evaluator=next((call.name for call, level in zip(calls[::-1], levels[::-1]) if level.nodes), None),
         within=tuple(map(reader.node, nodes[-1 - _MAX_ENCLOSING : -1])),
+        outside=tuple(map(reader.node, outside[-_MAX_ENCLOSING:] if levels else ())),
         operands=tuple(
             Operand(
                 reader.name(item), reader.value(item), reader.node(reader.producer(item)), reader.use(item)

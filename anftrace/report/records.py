@@ -43,7 +43,8 @@ class Call:
     attributes: dict[str, Scalar] = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(map(str, self.arguments))})"
+        # An engine need not list parameters, and `name()` would claim that there are none.
+        return f"{self.name}({', '.join(map(str, self.arguments))})" if self.arguments else self.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,7 @@ class Step(Node):
     formula: str | None = None  # with the sizes filled in
     before: Value | None = None  # the operand that the facet mainly came from
     sources: tuple[int, ...] = ()  # later steps, the main one first
+    terms: int = 0  # how many of the sources, from the first, stand in the formula
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,3 +158,4 @@ class Diagnostic:
     graph: Graph | None = None
     listing: tuple[Body, ...] = ()
     evaluator: str | None = None  # the one that holds the node: not the innermost, if that has no node yet
+    outside: tuple[Node, ...] = ()  # nodes entered before the first evaluator, outermost first

@@ -158,7 +158,7 @@ def test_several_diagnostics(severities, drawn, footer):
 
 def test_no_graph_still_shows_message_and_stack():
     shown = lines(draw(Report((replace(clash(), graph=None),))))
-    assert {"sizes differ: 2 vs 3", "main(x: f32[2,3])", "main.py:2  net(x)", "net()"} <= {*shown}
+    assert {"sizes differ: 2 vs 3", "main(x: f32[2,3])", "main.py:2  net(x)", "net"} <= {*shown}
 
 
 def test_nothing_to_show():

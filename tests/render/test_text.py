@@ -4,7 +4,7 @@ import pytest
 import toy
 from toy import Function, Op
 
-from anftrace import Collector, Location, Origin, Ref, Tracer, capture, format_text
+from anftrace import Collector, Location, Origin, Ref, Report, Tracer, capture, format_text
 
 SAMPLE = """\
 error[shape.matmul]: inner dimensions differ: 128 vs 10
@@ -112,8 +112,8 @@ def test_a_tracer_with_no_adapter():
         "  --> `('matmul', 'x', 'w')` in dense",
         "",
         "inference stack (innermost last)",
-        "  model()",
-        "  dense()",
+        "  model",
+        "  dense",
     ]
 
 
@@ -199,20 +199,20 @@ def test_no_name_can_act_on_the_terminal():
 def test_recursion_and_library_frames_are_folded():
     library = [frame for name in "abc" for frame in call(name, "/v/site-packages/nn.py")]
     assert lines([*call("main"), *library, *call("f", line=2) * 500])[-7:] == [
-        "  main()",
+        "  main",
         "    m.py:1  in_main()",
         "  ... 3 library frames",
-        "  f()",
+        "  f",
         "    m.py:2  in_f()",
         "  ... the frame above repeats 498 more times",
-        "  f()",
+        "  f",
     ]
 
 
 def test_a_stack_100_000_deep_fits_60_lines():
     found = lines([*(Function(f"f{depth}") for depth in range(100_000)), Op("n", "add")])
     assert len(found) <= 60
-    assert {"  f0()", "  ... 99,991 more frames", "  f99999()"} <= set(found)
+    assert {"  f0", "  ... 99,991 more frames", "  f99999"} <= set(found)
 
 
 def test_a_deep_stack_of_inlined_calls_fits_60_lines():
@@ -220,3 +220,12 @@ def test_a_deep_stack_of_inlined_calls_fits_60_lines():
     for line in range(1, 30):
         caller = Location("outer.py", line, caller=caller)
     assert len(lines([frame for depth in range(50) for frame in call(f"f{depth}", caller=caller)])) <= 60
+
+
+@pytest.mark.parametrize("inner", ["node", "evaluator"])
+def test_nodes_entered_before_the_first_evaluator_are_on_the_stack(inner):
+    tracer = Tracer()
+    enter = getattr(tracer, f"enter_{inner}")
+    with tracer.enter_node("job"), tracer.enter_node("step"), tracer.enter_evaluator("model"), enter("inner"):
+        report = Report.from_json(capture().to_json())
+    assert "(innermost last)\n  in `job`\n  in `step`\n  model\n" in format_text(report)
