@@ -11,6 +11,8 @@ from anftrace.report.records import STORED_OPS
 
 # An adapter that makes its nodes afresh, and has no `key`, can describe a graph that never ends.
 _MAX_NODES = 2_000_000
+# A small program can make exponentially many calls.
+_MAX_CALLS = 10_000
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +56,9 @@ class Survey:
         while self._calls:
             call, callee = self._calls.popleft()
             if (key := reader.key(callee)) not in results:
+                if len(results) > _MAX_CALLS:
+                    reader.problems["calls"] = f"only the first {_MAX_CALLS:,} calls were followed"
+                    continue
                 self.clusters.append(
                     Cluster(reader.label(callee), call.cluster, call.cluster.depth + 1, callee)
                 )

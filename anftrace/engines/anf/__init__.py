@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator, Mapping
 
 import anftrace
 from anftrace import Collector, InputError, Ref, Report, Value
 from anftrace.engines._shared.files import Path
+from anftrace.engines._shared.help import with_checked_help
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, listed
 from anftrace.engines._shared.python_files import parse_python, split_target
 from anftrace.engines._shared.reports import with_faults
@@ -28,8 +30,15 @@ def check(
     with _bounded(target):
         graph, values = _prepare(target, inputs, dims, inline)
         collector = Collector()
+        started = time.process_time()
         _run(Interpreter(collector), graph, values)
-        return collector.report()
+
+        def passes(other: Mapping[str, Value]) -> bool:
+            interpreter = Interpreter(None)
+            _run(interpreter, graph, other)
+            return not interpreter.errors and not interpreter.undecided
+
+        return with_checked_help(collector.report(), values, passes, cost=time.process_time() - started)
 
 
 def snapshot(

@@ -9,7 +9,7 @@ from anftrace.engines._shared.origins import tensor_origin
 from anftrace.engines._shared.sizes import Clash, Unknown
 from anftrace.engines.anf import primitives
 from anftrace.engines.anf.context import Context, Part
-from anftrace.engines.anf.ir import Array, Closure, Graph, Node, Path, Record, Use, leaves, to_value
+from anftrace.engines.anf.ir import Array, Closure, Graph, Node, Path, Record, Special, Use, leaves, to_value
 
 Thing = Graph | Node | Part
 _PACKS = ("tuple", "list", "slice", "closure")
@@ -66,7 +66,9 @@ class AnfAdapter(Adapter):
             return [_ref(Use(argument[0].node), argument[0].path + path, argument[1])] if argument else []
         if node in activation.unjoined:
             return _results(node, activation.unjoined[node], ctx)
-        uses = node.inputs[node.op == "call" :]
+        uses = [
+            u for u in node.inputs[node.op == "call" :] if activation.value(u.node) is not Special.UNBOUND
+        ]
         if node.op in (*_PACKS, "if", "loop", "unpack") or node in activation.runs:
             return [_ref(use, (), ctx) for use in uses]
         return [_ref(use, leaf, ctx) for use in uses for leaf, _ in leaves(activation.value(use.node))]
@@ -89,7 +91,7 @@ class AnfAdapter(Adapter):
         except (Clash, Unknown):
             return None
         for index in path:
-            result = result[index] if isinstance(result, tuple) else result
+            result = result[index] if isinstance(result, tuple | list) else result
         if not isinstance(result, primitives.Tensor):
             return None
         operands = [leaf for value in inputs for _, leaf in leaves(value)]
@@ -113,6 +115,8 @@ def _passed_on(node: Node, path: Path, ctx: Context) -> list[Ref]:
     if node in ctx.activation.runs:
         results = _results(node, path, ctx)
         return results or ([_ref(node.inputs[path[0]], path[1:], ctx)] if node.op == "loop" and path else [])
+    if node.op == "assigned":
+        return [_ref(node.inputs[0], path, ctx)]
     if node.op in _PACKS and path:
         return [_ref(node.inputs[path[0]], path[1:], ctx)]
     if node.op == "unpack" and isinstance(ctx.activation.value(node.inputs[0].node), Record):

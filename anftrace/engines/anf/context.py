@@ -49,7 +49,7 @@ class Activation:
         """The operation, arguments and keywords of a node that runs no graph."""
         inputs = [self.value(use.node) for use in node.inputs]
         if node.op == "unpack":
-            return "getitem", [*inputs, literal(node.detail[0])], ()
+            return "unpack", [*inputs, *map(literal, node.detail)], ()
         if node.op == "call" and isinstance(inputs[0], Name):
             return inputs[0].path, inputs[1:], node.detail
         return node.op, inputs, node.detail or ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Sequence
-from typing import Literal
+from dataclasses import replace
 
 from anftrace import Collector, Tracer
 from anftrace.engines._shared.sizes import Clash, Source, Unknown
@@ -16,6 +16,7 @@ from anftrace.engines.anf.ir import (
     Array,
     Closure,
     Graph,
+    Literal,
     Name,
     Node,
     Path,
@@ -23,17 +24,24 @@ from anftrace.engines.anf.ir import (
     Special,
     leaves,
     literal,
+    parts,
     to_value,
     widen,
 )
 
 _MAX_NESTING = 120
-_MAX_STEPS = 300_000
+_MAX_STEPS = 200_000
+_MAX_PARTS = 500
+_MAX_DEPTH = 40
 # How long recursion and loops are followed exactly, before their types are widened.
 _EXACT_RECURSION = 16
 _EXACT_PASSES = 32
 _UNSURE_PASSES = 4
+# A `for` this short is run with its real indices, until the steps are spent: nested loops multiply.
+_COUNTED_PASSES = 256
+_COUNTED_STEPS = 20_000
 _INDEX = Array("i64", (), is_python=True)
+_FLAG = Array("bool", (), is_python=True)
 
 
 class Evaluator:
@@ -48,10 +56,13 @@ class Interpreter:
     def __init__(self, collector: Collector | None) -> None:
         self.tracer = Tracer(AnfAdapter(), name="anf")
         self.collector = collector
-        self.errors = self.undecided = 0
+        self.errors = 0
         self._evaluators: dict[Graph, Evaluator] = {}
         self._reported: set[Hashable] = set()
         self._nesting = self._steps = 0
+        self._is_guessing = False
+        # Lists have no identity here, so once one may have changed, every equal one is unknown.
+        self._changed_lists: set[Abstract] = set()
 
     def run(self, graph: Graph, arguments: Sequence[Abstract]) -> Context:
         context = Context(Activation(graph, tuple(arguments)))
@@ -60,16 +71,32 @@ class Interpreter:
 
     def _report(self, node: Node, context: Context, clash: Clash, help: str | None = None) -> Abstract:
         code = clash.code or f"shape.{node.op.rpartition('.')[2].strip('()=')}"
-        severity: Literal["note", "error"] = "note" if code.startswith("undecided") else "error"
-        self.errors += severity == "error"
-        self.undecided += severity == "note"
-        if self.collector and (key := (str(node.location), str(clash))) not in self._reported:
+        message, is_error = str(clash), not code.startswith("undecided")
+        if is_error and self._is_guessing:
+            message, code, is_error = f"{message}, if this is ever reached", "undecided.reach", False
+        self.errors += is_error
+        if self.collector and (key := (str(node.location), message)) not in self._reported:
             self._reported.add(key)
-            notes = context.loop_history() if severity == "error" else []
             self.collector.add(
-                str(clash), severity=severity, code=code, blame=clash.blame, help=help, notes=notes
+                message,
+                severity="error" if is_error else "note",
+                code=code,
+                blame=clash.blame,
+                help=help,
+                notes=context.loop_history() if is_error else [],
             )
         return Special.UNKNOWN
+
+    def _enter(self, context: Context, *, is_guess: bool) -> Abstract:
+        """Evaluate a branch or a pass. If the engine can't tell whether it runs, its faults are no errors."""
+        was_guessing = self._is_guessing
+        self._is_guessing |= is_guess
+        result = self._evaluate(context)
+        self._is_guessing = was_guessing
+        return result
+
+    def _current(self, value: Abstract) -> Abstract:
+        return Special.UNKNOWN if self._changed_lists and value in self._changed_lists else value
 
     def _evaluate(self, context: Context) -> Abstract:
         activation = context.activation
@@ -94,7 +121,10 @@ class Interpreter:
         return value
 
     def _apply(self, node: Node, context: Context) -> Abstract:
-        inputs = [context.activation.value(use.node) for use in node.inputs]
+        inputs = [self._current(context.activation.value(use.node)) for use in node.inputs]
+        if node.op == "undecided" or node.op.endswith(("()", "=")):
+            targets = [v for u in inputs for v in _within(u)] if node.op == "undecided" else inputs[:1]
+            self._changed_lists.update(v for v in targets if isinstance(v, Record) and v.kind == "list")
         match node.op, inputs:
             case "undecided", _:
                 raise Clash(node.detail, code="undecided.syntax")
@@ -102,10 +132,15 @@ class Interpreter:
                 return self._report(
                     node, context, Clash(node.detail[0], code="name.undefined"), node.detail[1]
                 )
+            case "assigned", [value]:
+                if value is Special.UNBOUND:
+                    message = f"`{node.inputs[0].name}` is not assigned on the way here"
+                    raise Clash(message, code="name.undefined")
+                return value
             case "tuple" | "list" | "slice", _:
-                return Record(node.op, tuple(inputs))
+                return _limited(Record(node.op, tuple(inputs)))
             case "closure", _:
-                return Closure(node.graphs[0], tuple(inputs))
+                return _limited(Closure(node.graphs[0], tuple(inputs)))
             case (("if" | "loop" | "call"), _) if self._nesting > _MAX_NESTING or self._steps > _MAX_STEPS:
                 raise Clash("the program is too deep or too long to follow further", code="undecided.limit")
             case "if", _:
@@ -114,25 +149,17 @@ class Interpreter:
                 return self._loop(node, context, inputs)
             case "call", [Closure() as function, *_]:
                 return self._call(node, context, function)
-            case "unpack", [Record("tuple" | "list", items)]:
-                if len(items) != node.detail[1]:
-                    raise Clash(
-                        f"can't unpack {len(items)} values into {node.detail[1]}", code="shape.unpack"
-                    )
+            case "unpack", [Record("tuple" | "list", items)] if len(items) == node.detail[1]:
                 return items[int(node.detail[0])]
-        return self._primitive(node, *context.activation.primitive(node))
+        if Special.UNKNOWN in inputs:
+            return Special.UNKNOWN
+        return self._primitive(*context.activation.primitive(node))
 
-    def _primitive(
-        self, node: Node, op: str, inputs: list[Abstract], keywords: Sequence[str] = ()
-    ) -> Abstract:
-        flat = [leaf for value in inputs for _, leaf in leaves(value)]
-        if Special.UNBOUND in inputs:
-            name = node.inputs[inputs.index(Special.UNBOUND)].name
-            raise Clash(f"`{name}` is not assigned on the way here", code="name.undefined")
-        if Special.UNKNOWN in flat:
+    def _primitive(self, op: str, inputs: list[Abstract], keywords: Sequence[str] = ()) -> Abstract:
+        if any(leaf is Special.UNKNOWN for value in inputs for _, leaf in leaves(value)):
             return Special.UNKNOWN
         try:
-            return primitives.abstract(primitives.apply(op, inputs, keywords))
+            return _limited(primitives.abstract(primitives.apply(op, inputs, keywords)))
         except Unknown:
             types = ", ".join(str(to_value(value)) for value in inputs)
             name = op.removeprefix("builtins.").removesuffix("()")
@@ -154,7 +181,7 @@ class Interpreter:
         graph = function.graph
         arguments = [Argument(Part(use.node)) for use in graph.bind(node.inputs[1:], node.detail)]
         arguments += [Argument(Part(node.inputs[0].node, (i,))) for i in range(graph.captured)]
-        values = tuple(context.activation.value(*argument.part) for argument in arguments)
+        values = tuple(self._current(context.activation.value(*argument.part)) for argument in arguments)
         evaluator = self._evaluators.setdefault(graph, Evaluator())
         exact, errors = values, self.errors
         outer = evaluator.active[-1].arguments if len(evaluator.active) >= _EXACT_RECURSION else exact
@@ -195,60 +222,82 @@ class Interpreter:
         evaluator.active.pop()
 
     def _branch(self, node: Node, context: Context, inputs: list[Abstract]) -> Abstract:
-        truth = self._primitive(node, "truth", inputs[:1])
+        truth = self._primitive("truth", inputs[:1])
         taken = truth.number if isinstance(truth, Array) else None
         arguments = [Argument(Part(use.node)) for use in node.inputs[1:]]
         graphs = node.graphs if taken is None else [node.graphs[0 if taken else 1]]
-        results = [self._evaluate(self._begin(node, context, g, arguments, inputs[1:])) for g in graphs]
+        # Data can go either way. A plain value that the engine lost track of may well be fixed.
+        is_on_data = isinstance(truth, Array) and not truth.is_python
+        is_guess = taken is None and not is_on_data
+        results = [
+            self._enter(self._begin(node, context, graph, arguments, inputs[1:]), is_guess=is_guess)
+            for graph in graphs
+        ]
         activation = context.activation
         activation.exits[node] = [
             index for index, result in enumerate(results) if result is not Special.NEVER
         ]
         if conflict := _conflict(results[0], results[-1]):
             path, what, blame = conflict
-            if all(
-                isinstance(run.activation.result_at(path), Closure | Name) for run in activation.runs[node]
-            ):
-                raise Clash("which function this gives depends on the data", code="undecided.operation")
+            if truth is Special.UNKNOWN:
+                return truth
             activation.unjoined[node] = path
-            a, b = (to_value(run.activation.result_at(path)) for run in activation.runs[node])
+            sides = [run.activation.result_at(path) for run in activation.runs[node]]
+            a, b = map(to_value, sides)
+            if is_guess or all(isinstance(side, Closure | Name | Literal) for side in sides):
+                raise Clash(f"can't tell whether this gives {a} or {b}", code="undecided.join")
             code = "dtype.join" if what == "dtypes" else "shape.join"
             raise Clash(f"the branches give different {what}: {a} vs {b}", *blame, code=code)
-        return widen(results[0], results[-1])
+        for use, *both in zip(graphs[0].result.node.inputs, parts(results[0]), parts(results[-1])):
+            if both.count(Special.UNBOUND) == 1:
+                clash = Clash(f"`{use.name}` is assigned on only one branch", code="undecided.join")
+                self._report(node, context, clash)
+        joined = widen(results[0], results[-1])
+        # What `and` and `or` make of data is still data.
+        return replace(joined, is_python=False) if is_on_data and joined == _FLAG else joined
 
     def _loop(self, node: Node, context: Context, inputs: list[Abstract]) -> Abstract:
         body, *test = node.graphs
         count = len(inputs) - (not test)
         state = tuple(inputs[:count])
         arguments = [Argument(Part(use.node)) for use in node.inputs]
-        length = Special.UNKNOWN if test else self._primitive(node, "builtins.len", inputs[count:])
+        length = Special.UNKNOWN if test else self._primitive("builtins.len", inputs[count:])
         trips = length.number if isinstance(length, Array) and type(length.number) is int else None
         result: Abstract = Special.NEVER
         exits = context.activation.exits[node] = []
         errors, unsure, last_run = self.errors, 0, None
+        is_guess = not test and length is Special.UNKNOWN
+        most_counted = _COUNTED_PASSES if self._steps < _COUNTED_STEPS else _UNSURE_PASSES
+        is_counted = trips is not None and trips <= most_counted
         for done in itertools.count():
             goes_on = None if trips is None else done < trips
             if test:
                 truth = self._evaluate(self._begin(node, context, test[0], list(arguments), state))
                 goes_on = truth.number if isinstance(truth, Array) else None
+                is_guess |= truth is Special.UNKNOWN
             if not goes_on:
                 result = widen(result, Record("tuple", state))
                 exits += [] if last_run is None else [last_run]
                 unsure += 1
             if goes_on is False:
                 break
-            is_counted = trips is not None and trips <= _EXACT_PASSES
-            extra = [] if test else [inputs[count], literal(done) if is_counted else _INDEX]
+            is_exact = is_counted or not (test or done)  # Code often treats the first pass apart.
+            extra = [] if test else [inputs[count], literal(done) if is_exact else _INDEX]
             inner = self._begin(node, context, body, list(arguments), [*state, *extra])
             inner.activation.pass_number, last_run = done + 1, inner.index
-            after = self._evaluate(inner)
+            after = self._enter(inner, is_guess=is_guess)
             if self.errors > errors or not isinstance(after, Record):
                 return after if after is Special.NEVER else Special.UNKNOWN
             following = after.items
-            if done >= _EXACT_PASSES or unsure > _UNSURE_PASSES:
+            if any(
+                isinstance(new, Closure) and new.captured and new != old for old, new in zip(state, following)
+            ):
+                # It would see later values of the variables that it captured.
+                raise Clash("a closure that outlives its pass is not covered", code="undecided.syntax")
+            if (done >= _EXACT_PASSES and not is_counted) or unsure > _UNSURE_PASSES:
                 self._note_losses(node, context, body, state, following)
                 following = tuple(map(widen, state, following))
-            if following == state and not is_counted:
+            if following == state and not is_exact:
                 exits.append(last_run)
                 return widen(result, Record("tuple", state))
             state = following
@@ -267,6 +316,21 @@ class Interpreter:
                 self._report(node, context, clash)
 
 
+def _within(value: Abstract) -> list[Abstract]:
+    return [value, *(inner for part in parts(value) for inner in _within(part))]
+
+
+def _depth(value: Abstract) -> int:
+    return 1 + max(map(_depth, parts(value)), default=0)
+
+
+def _limited(value: Abstract) -> Abstract:
+    """Tuples and closures can double on every pass."""
+    if len(_within(value)) > _MAX_PARTS or _depth(value) > _MAX_DEPTH:
+        raise Clash("this value has too many parts to follow", code="undecided.limit")
+    return value
+
+
 def _conflict(a: Abstract, b: Abstract, path: Path = ()) -> tuple[Path, str, list[Source]] | None:
     """The first part in which two values can't be one type: where, how, and whom to blame."""
     if isinstance(a, Special) or isinstance(b, Special) or a == b:
@@ -282,7 +346,7 @@ def _conflict(a: Abstract, b: Abstract, path: Path = ()) -> tuple[Path, str, lis
         )
     if a.shape is not None and b.shape is not None:
         if len(a.shape) != len(b.shape):
-            return path, "shapes", [(0, "rank"), (1, "rank")]
+            return path, "shapes", [(i, "rank") for i, side in enumerate((a, b)) if not side.is_python]
         for axis, (m, n) in enumerate(zip(a.shape, b.shape)):
             if type(m) is int and type(n) is int and m != n:
                 return path, "shapes", [(0, axis), (1, axis)]

@@ -6,6 +6,7 @@ Graphs are closed: what a closure, branch or loop body reads from outside comes 
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     result: Use = field(init=False)
     captured: int = 0  # how many of the last parameters a closure brings with it
+    by_position: int = 0  # how many of the first can't be named
+    by_keyword: int = 0  # how many of its own last ones must be
     is_opaque: bool = False  # a call's arguments say nothing of its parameters
     defaults: dict[str, Node] = field(default_factory=dict)
 
@@ -51,14 +54,18 @@ class Graph:
             return [Use(Node("constant", "?", None, detail=Special.UNKNOWN))] * len(names)
         positional = len(arguments) - len(keywords)
         bound = dict(zip(names, arguments[:positional]))
-        takes = f"`{self.name}({', '.join(names)})` takes {len(names)} argument{'s' * (len(names) != 1)}"
+        problems = []
+        if positional > (most := len(names) - self.by_keyword):
+            problems.append(f"takes {most} positional argument{'s' * (most != 1)}, but is given {positional}")
         for keyword, argument in zip(keywords, arguments[positional:]):
-            if keyword in bound or keyword not in names:
-                problem = "is given twice" if keyword in bound else "is none of them"
-                raise Clash(f"{takes}, and `{keyword}` {problem}", code="call.arguments")
+            if keyword in bound:
+                problems.append(f"is given `{keyword}` twice")
+            elif keyword not in names[self.by_position :]:
+                problems.append(f"takes no keyword `{keyword}`")
             bound[keyword] = argument
-        if positional > len(names) or any(name not in bound and name not in self.defaults for name in names):
-            raise Clash(f"{takes}, but is given {len(arguments)}", code="call.arguments")
+        problems += [f"is not given `{name}`" for name in names if name not in bound | self.defaults]
+        if problems:
+            raise Clash(f"`{self.name}({', '.join(names)})` {problems[0]}", code="call.arguments")
         return [bound.get(name) or Use(self.defaults[name]) for name in names]
 
 
@@ -114,6 +121,15 @@ def literal(value: object) -> Abstract:
     if isinstance(value, tuple):
         return Record("tuple", tuple(map(literal, value)))
     return Literal(value)
+
+
+def imported(path: str) -> Abstract:
+    package, _, name = path.partition(".")
+    if package in ("numpy", "math") and name in ("pi", "e", "inf", "nan"):
+        return Array(
+            "f64", (), True, None if name == "nan" else getattr(math, name)
+        )  # NaN would equal nothing.
+    return Literal(None) if path == "numpy.newaxis" else Name(path)
 
 
 def parts(value: Abstract) -> tuple[Abstract, ...]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 
 from anftrace import InputError, Location
 from anftrace.engines._shared.inputs import did_you_mean, listed
 from anftrace.engines.anf import names
-from anftrace.engines.anf.ir import Abstract, Closure, Graph, Name, Node, Special, Use, literal
+from anftrace.engines.anf.ir import Abstract, Closure, Graph, Name, Node, Special, Use, imported, literal
 from anftrace.engines.anf.module import Module
+from anftrace.engines.anf.sugar import expanded
 
 _MAX_NODES = 1_000_000
 _OPERATORS = {
@@ -21,14 +23,12 @@ _OPERATORS = {
     ast.FloorDiv: "floor_divide",
     ast.Mod: "mod",
     ast.MatMult: "matmul",
-    ast.USub: "negative",
     ast.Lt: "less",
     ast.LtE: "less_equal",
     ast.Gt: "greater",
     ast.GtE: "greater_equal",
     ast.Eq: "equal",
     ast.NotEq: "not_equal",
-    ast.Not: "not",
     ast.Is: "is",
     ast.IsNot: "is_not",
 }
@@ -58,6 +58,7 @@ class Block:
         self.local: set[str] = outer.local if outer else names.locals_of(function)
         self.in_loop: bool = outer is not None and outer.in_loop
         self.variables: dict[str, Use] = {}
+        self.unsure: set[str] = set()  # variables that some way here may leave unassigned
 
     def at(self, node: ast.AST) -> Location:
         span = self.module.span(node, self.title)
@@ -81,6 +82,17 @@ class Block:
         kind = "statement" if isinstance(at, ast.stmt) else "expression"
         return self.emit("undecided", at, detail=what or f"this {kind} ({type(at).__name__}) is not covered")
 
+    def skip(self, at: ast.AST) -> Use:
+        """Leave a piece of code undecided, and with it whatever it may change."""
+        touched = self.pack(sorted(names.mutated([at]) & self.local), at)
+        unknown = self.undecided(at)
+        unknown.node.inputs = touched
+        self.variables |= dict.fromkeys(names.changes([at]) & self.local, unknown)
+        return unknown
+
+    def unassigned(self) -> set[str]:
+        return self.unsure | (self.local - self.variables.keys())
+
     def parameter(self, name: str) -> Use:
         self.graph.parameters.append(Node("parameter", name, self.graph.location))
         self.variables[name] = Use(self.graph.parameters[-1], name=name)
@@ -93,16 +105,12 @@ class Block:
         ]
         own = [self.parameter(name) for name in [*plain, *captured]]
         graph.captured = len(captured)
+        graph.by_position, graph.by_keyword = len(signature.posonlyargs), len(signature.kwonlyargs)
         self.local = self.local | {*captured, *stale}
         defaults = [*signature.defaults, *signature.kw_defaults]
         for name, default in zip(plain[len(plain) - len(defaults) :], defaults):
             if default is not None:
-                try:
-                    value = literal(ast.literal_eval(default))
-                except ValueError:
-                    self.undecided(default, "only literal defaults are covered")
-                    value = Special.UNKNOWN
-                graph.defaults[name] = self.constant(value, default).node
+                graph.defaults[name] = self.default(default).node
         body = names.body_of(function)
         graph.is_opaque = bool(
             getattr(function, "decorator_list", None) or signature.vararg or signature.kwarg
@@ -119,6 +127,18 @@ class Block:
                     function, f"`{name}` is assigned after this closure is made"
                 )
         graph.result = self.block(body, set()) or self.constant(literal(None), function)
+
+    def default(self, node: ast.expr) -> Use:
+        with contextlib.suppress(ValueError, TypeError):
+            hash(value := ast.literal_eval(node))  # A list or a dict may change between calls.
+            return self.constant(literal(value), node)
+        if self.function in self.module.graphs:
+            top = Block(self.module, Graph("<module>", None), self.function)
+            top.local = set()
+            if (use := top.expression(node)).node.op == "constant":
+                return use
+        self.undecided(node, "only constant defaults are covered")
+        return self.constant(Special.UNKNOWN, node)
 
     def block(self, statements: list[ast.stmt], live_after: set[str]) -> Use | None:
         """Lower statements, and give the result if they return."""
@@ -141,6 +161,8 @@ class Block:
                     self.variables[name] = self.closure(statement, name)
                 case ast.Pass() | ast.Expr(ast.Constant()):
                     pass
+                case ast.Assert(test) if not isinstance(test, ast.Constant):
+                    self.emit("assert", statement, self.condition(test))
                 case ast.Expr(value) if not names.changes([statement]) & self.local:
                     self.expression(value)
                 case ast.If(test, body, otherwise) if names.contains([statement], ast.Return):
@@ -149,14 +171,13 @@ class Block:
                 case ast.If(test, body, otherwise):
                     live = names.live_before(statements[index + 1 :], live_after)
                     joined = sorted(names.changes([statement]) & live & self.local)
-                    self.unpack(self.branch(statement, test, body, otherwise, joined), joined, statement)
+                    self.branch(statement, test, body, otherwise, joined)
                 case ast.For(orelse=[]) | ast.While(orelse=[]) if not names.contains(
                     [statement], ast.Return, ast.Break, ast.Continue
                 ):
                     self.loop(statement, names.live_before(statements[index + 1 :], live_after))
                 case _:
-                    unknown = self.undecided(statement)
-                    self.variables |= dict.fromkeys(names.changes([statement]) & self.local, unknown)
+                    unknown = self.skip(statement)
                     if isinstance(statement, ast.Raise) or names.contains([statement], ast.Return):
                         return unknown
         return None
@@ -166,15 +187,19 @@ class Block:
             if value.node.name.startswith("%"):
                 value.node.name = target.id
             self.variables[target.id] = value
+            self.unsure.discard(target.id)
         elif isinstance(target, ast.Tuple | ast.List):
             for index, item in enumerate(target.elts):
                 self.assign(item, self.emit("unpack", target, value, detail=(index, len(target.elts))))
         else:
-            self.variables |= dict.fromkeys(names.changes([target]), self.undecided(target))
+            self.skip(target)
 
-    def unpack(self, packed: Use, variables: list[str], at: ast.AST) -> None:
+    def unpack(self, packed: Use, variables: list[str], at: ast.AST, unsure: set[str]) -> None:
+        changed = names.changes([at])
         for index, name in enumerate(variables):
-            self.assign(ast.Name(name), self.emit("unpack", at, packed, detail=(index, len(variables))))
+            if name in changed:
+                self.assign(ast.Name(name), self.emit("unpack", at, packed, detail=(index, len(variables))))
+        self.unsure |= unsure.intersection(variables)
 
     def pack(self, variables: list[str], at: ast.AST) -> list[Use]:
         unbound = self.constant(Special.UNBOUND, at)
@@ -183,6 +208,7 @@ class Block:
     def nested(self, name: str, at: ast.AST, variables: list[str], *, is_loop: bool = False) -> Block:
         block = Block(self.module, Graph(name, self.at(at)), self.function, self)
         block.in_loop |= is_loop
+        block.unsure = self.unassigned()
         for variable in variables:
             block.parameter(variable)
         return block
@@ -198,7 +224,7 @@ class Block:
         """The result is the tuple of the `joined` variables, or without them what the branches return."""
         live = set(joined or ())
         needed = sorted((names.live_before(then, live) | names.live_before(otherwise, live)) & self.local)
-        graphs = []
+        graphs, unsure = [], set()
         for name, statements in (("then", then), ("else", otherwise)):
             block = self.nested(name, at, needed)
             result = block.block(statements, live)
@@ -206,7 +232,10 @@ class Block:
                 result = block.emit("tuple", at, *block.pack(joined, at))
             block.graph.result = result or block.constant(literal(None), at)
             graphs.append(block.graph)
-        return self.emit("if", at, self.expression(test), *self.pack(needed, at), graphs=tuple(graphs))
+            unsure |= block.unassigned()
+        result = self.emit("if", at, self.condition(test), *self.pack(needed, at), graphs=tuple(graphs))
+        self.unpack(result, joined or [], at, unsure)
+        return result
 
     def loop(self, statement: ast.For | ast.While, live_after: set[str]) -> None:
         """A graph from the variables to their next values. A `for` also gets its items and a count."""
@@ -220,18 +249,14 @@ class Block:
             graphs: tuple[Graph, ...] = (body.graph,)
         else:
             test = self.nested("condition", statement, carried, is_loop=True)
-            test.graph.result = test.emit("truth", statement.test, test.expression(statement.test))
+            test.graph.result = test.emit("truth", statement.test, test.condition(statement.test))
             graphs = body.graph, test.graph
         body.graph.result = body.block(statement.body, set(carried)) or body.emit(
             "tuple", statement, *body.pack(carried, statement)
         )
-        result = self.emit("loop", statement, *inputs, graphs=graphs)
-        changed = names.changes([statement])
-        for index, name in enumerate(carried):
-            if name in changed:
-                self.assign(
-                    ast.Name(name), self.emit("unpack", statement, result, detail=(index, len(carried)))
-                )
+        self.unpack(
+            self.emit("loop", statement, *inputs, graphs=graphs), carried, statement, self.unassigned()
+        )
 
     def closure(self, function: names.Function, name: str) -> Use:
         free = names.reads([function]) & self.local
@@ -243,11 +268,16 @@ class Block:
         stale |= free - self.variables.keys()
         captured = sorted(free - stale)
         graph = Graph(name, self.at(function))
-        Block(self.module, graph, function).function_body(captured, frozenset(stale))
+        inner = Block(self.module, graph, function)
+        inner.unsure = self.unsure & free
+        inner.function_body(captured, frozenset(stale))
         return self.emit("closure", function, *self.pack(captured, function), graphs=(graph,))
 
+    def condition(self, node: ast.expr) -> Use:
+        return self.expression(expanded(node, is_condition=True))
+
     def expression(self, node: ast.expr) -> Use:
-        inner = self.expression
+        inner, node = self.expression, expanded(node)
         match node:
             case ast.Constant(value) if not isinstance(value, complex):
                 return self.constant(literal(value), node)
@@ -260,14 +290,16 @@ class Block:
                 return self.emit("slice", node, *bounds)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
                 return self.emit(_OPERATORS[type(op)], node, inner(left), inner(right))
-            case ast.UnaryOp(unary, operand) if type(unary) in _OPERATORS:
-                return self.emit(_OPERATORS[type(unary)], node, inner(operand))
+            case ast.UnaryOp(ast.USub(), operand):
+                return self.emit("negative", node, inner(operand))
+            case ast.UnaryOp(ast.Not(), operand):
+                return self.emit("not", node, self.condition(operand))
             case ast.Subscript(value, index):
                 return self.emit("getitem", node, inner(value), inner(index))
             case ast.Attribute(value, attribute):
                 owner = inner(value)
                 if isinstance(owner.node.detail, Name):
-                    return self.constant(Name(f"{owner.node.detail.path}.{attribute}"), node)
+                    return self.constant(imported(f"{owner.node.detail.path}.{attribute}"), node)
                 return self.emit(f".{attribute}", node, owner)
             case ast.Call(callee, plain, keywords) if all(k.arg for k in keywords) and not any(
                 isinstance(argument, ast.Starred) for argument in plain
@@ -280,9 +312,7 @@ class Block:
             case ast.IfExp(test, then, otherwise):
                 arms = [ast.copy_location(ast.Return(arm), arm) for arm in (then, otherwise)]
                 return self.branch(node, test, [arms[0]], [arms[1]], None)
-        unknown = self.undecided(node)
-        self.variables |= dict.fromkeys(names.changes([node]) & self.local, unknown)
-        return unknown
+        return self.skip(node)
 
     def call(
         self, at: ast.Call, callee: ast.expr, arguments: list[ast.expr], keywords: list[str | None]
@@ -293,20 +323,19 @@ class Block:
             op, first = f"{self.graph.nodes.pop().op}()", target.node.inputs
         elif isinstance(target.node.detail, Name):
             op, first = target.node.detail.path, []
-        result = self.emit(op, at, *first, *map(self.expression, arguments), detail=tuple(keywords))
-        if op == ".pop()":
-            self.variables |= dict.fromkeys(names.changes([at]) & self.local, result)
-        return result
+        return self.emit(op, at, *first, *map(self.expression, arguments), detail=tuple(keywords))
 
     def variable(self, name: str, at: ast.expr) -> Use:
         module = self.module
         if name in self.variables:
+            if name in self.unsure:
+                self.assign(ast.Name(name), self.emit("assigned", at, *self.pack([name], at)))
             return self.variables[name]
         definition = module.definitions.get(name) if module.bindings[name] == 1 else None
         if name in self.local:
             return self.emit("undefined", at, detail=(f"`{name}` is read before it is assigned", None))
         if isinstance(definition, Name):
-            return self.constant(definition, at)
+            return self.constant(imported(definition.path), at)
         if isinstance(definition, names.Function):
             return self.constant(Closure(module.graph_of(definition, name)), at)
         if isinstance(definition, ast.expr):

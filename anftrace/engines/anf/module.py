@@ -17,7 +17,7 @@ class Module:
         self.path, self.lines, self.size = path, text.split("\n"), 0
         self.bindings = Counter(name for name, _ in names.writes(tree.body))
         rebound = [n for node in ast.walk(tree) if isinstance(node, ast.Global) for n in node.names]
-        changed = names.changes(s for s in tree.body if isinstance(s, ast.Expr))
+        changed = names.mutated(tree.body)
         self.bindings.update(rebound)
         self.definitions: dict[str, ast.AST | Name] = {}
         for statement in tree.body:

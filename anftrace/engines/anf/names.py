@@ -37,18 +37,21 @@ def writes(roots: Iterable[ast.AST]) -> list[tuple[str, ast.AST]]:
 
 
 def changes(roots: Iterable[ast.AST]) -> set[str]:
-    """The names that are bound, or whose object may be changed in place, as by `xs.append(x)`."""
     roots = list(roots)
-    found = {name for name, _ in writes(roots)}
+    return {name for name, _ in writes(roots)} | mutated(roots)
+
+
+def mutated(roots: Iterable[ast.AST]) -> set[str]:
+    """The names whose object may be changed in place, as by `xs.append(x)`."""
+    found: set[str] = set()
     for node in walk_scope(roots):
         match node:
             case (
-                ast.Expr(ast.Call(ast.Attribute(ast.Name(name))))
-                | ast.Call(ast.Attribute(ast.Name(name), "pop"))
-                | ast.Attribute(ast.Name(name), _, ast.Store())
-                | ast.Subscript(ast.Name(name), _, ast.Store() | ast.Del())
+                ast.Expr(ast.Call(ast.Attribute(ast.Name() as owner)))
+                | ast.Attribute(owner, _, ast.Store())
+                | ast.Subscript(owner, _, ast.Store() | ast.Del())
             ):
-                found.add(name)
+                found |= reads([owner])
     return found
 
 

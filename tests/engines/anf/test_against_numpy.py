@@ -19,6 +19,8 @@ EXPRESSIONS = """
     a.squeeze(); np.squeeze(a, I); np.concatenate([a, b], axis=I); np.stack((a, b), I); np.zeros((I, J))
     np.ones(a.shape[I], dtype=np.int32); np.zeros_like(a); a.astype("float16"); a.astype(b.dtype)
     a[I]; a[I:J]; a[..., None, I::2]; a[::-1, J]; a[:I, ...]
+    a.var(I); np.std(a); a.swapaxes(I, J); a[np.newaxis] * np.pi; a * a.size; a + int(b.sum()); a ** I; a + I
+    a * float(b.sum()); np.zeros(min(a.ndim, I)); np.zeros(max(len(a), I)); a.copy()
 """
 arrays = st.builds(
     np.ones,
@@ -44,7 +46,7 @@ def test_an_operation_agrees_with_numpy(expression, tmp_path):
         decided.append(filled)
         try:
             result = eval(filled, {"np": np, "a": a, "b": b})
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError, IndexError, OverflowError):
             assert report.verdict == "error"
             return
         assert report.verdict == "ok", anftrace.format_text(report)

@@ -1,5 +1,6 @@
 """The NumPy operations that the engine knows. Each takes its arguments as NumPy does."""
 
+import functools
 import inspect
 import itertools
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from anftrace.engines.anf.primitives.arguments import PRIMITIVES, Result, Tensor
 from anftrace.engines.anf.primitives.arithmetic import ELEMENTWISE, in_place
 
 __all__ = ["Tensor", "abstract", "apply", "arrays"]
+_signature = functools.cache(inspect.signature)
 
 
 def apply(op: str, inputs: Sequence[Abstract], keywords: Sequence[str] = ()) -> Result:
@@ -24,11 +26,12 @@ def apply(op: str, inputs: Sequence[Abstract], keywords: Sequence[str] = ()) -> 
         if all(isinstance(a, Tensor) and a.number for a in arguments) and op in ELEMENTWISE:
             arguments = [Tensor(a.dtype, [], None, a.operand) for a in arguments]
     function = PRIMITIVES.get(op)
-    if function is None:
+    is_method_of_number = op.startswith(".") and isinstance(arguments[0], Tensor) and arguments[0].number
+    if function is None or is_method_of_number:
         raise Unknown
     positional = len(arguments) - len(keywords)
     try:
-        bound = inspect.signature(function).bind(
+        bound = _signature(function).bind(
             *arguments[:positional], **dict(zip(keywords, arguments[positional:]))
         )
     except TypeError:

@@ -30,14 +30,18 @@ class Tensor:
         return self.sizes
 
 
-Result = Tensor | tuple["Result", ...] | Abstract
+Result = Tensor | tuple["Result", ...] | list["Result"] | Abstract
 
 
 def as_argument(value: Abstract, numbers: Iterator[int]) -> Any:
     """Operands are numbered by leaf, so that an array in a list can be blamed."""
     if isinstance(value, Record):
         items = tuple(as_argument(item, numbers) for item in value.items)
-        return slice(*items) if value.kind == "slice" else items if value.kind != "range" else value
+        return (
+            slice(*items)
+            if value.kind == "slice"
+            else {"tuple": items, "list": [*items]}.get(value.kind, value)
+        )
     operand = next(numbers)
     if isinstance(value, Array):
         number = Size(value.number, (operand, ("element", 0))) if value.is_python else None
@@ -48,8 +52,8 @@ def as_argument(value: Abstract, numbers: Iterator[int]) -> Any:
 
 
 def abstract(result: Result) -> Abstract:
-    if isinstance(result, tuple):
-        return Record("tuple", tuple(map(abstract, result)))
+    if isinstance(result, tuple | list):
+        return Record(type(result).__name__, tuple(map(abstract, result)))
     if not isinstance(result, Tensor):
         return result
     shape = None if result.sizes is None else tuple(size.value for size in result.sizes)
@@ -77,7 +81,7 @@ def python_int(size: Size) -> Tensor:
 
 
 def sizes_in(argument: Any) -> Shape:
-    items = [as_tensor(item) for item in (argument if isinstance(argument, tuple) else [argument])]
+    items = [as_tensor(item) for item in (argument if isinstance(argument, tuple | list) else [argument])]
     if any(item.dtype != "i64" or item.sizes != [] for item in items):
         raise Unknown
     return [item.number or Size(None) for item in items]

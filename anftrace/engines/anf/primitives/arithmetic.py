@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from anftrace.engines._shared import shapes, symbols
-from anftrace.engines._shared.sizes import Clash, Size, Unknown, derived
-from anftrace.engines.anf.ir import Record
+from anftrace.engines._shared.sizes import Clash, Size, Unknown, derived, differ
+from anftrace.engines.anf.ir import Literal, Record
 from anftrace.engines.anf.primitives.arguments import (
     DTYPES,
     PRIMITIVES,
@@ -17,6 +18,7 @@ from anftrace.engines.anf.primitives.arguments import (
     Tensor,
     as_tensor,
     primitive,
+    sizes_in,
 )
 
 
@@ -71,14 +73,26 @@ ELEMENTWISE = (*_ON_NUMBERS, *_INEXACT)
 
 
 def _elementwise(name: str, /, *arguments: Any) -> Result:
-    if name in ("add", "equal", "not_equal") and all(isinstance(a, tuple) for a in arguments):
-        return arguments[0] + arguments[1] if name == "add" else Tensor("bool", [], Size(None))
+    match name, arguments:
+        case "add", [tuple(), tuple()] | [list(), list()]:
+            return type(arguments[0])((*arguments[0], *arguments[1]))  # type: ignore[no-any-return]
+        case "equal" | "not_equal", [tuple(), tuple()] | [str() | None, str() | None]:
+            is_equal = _is_equal(*arguments)
+            return Tensor("bool", [], Size(None if is_equal is None else is_equal == (name == "equal")))
     tensors = [as_tensor(argument) for argument in arguments]
     if len(tensors) != (1 if name in ("negative", "abs", *_INEXACT) else 2):
         raise Unknown
     dtype = promote(*tensors)
     numbers = [tensor.number for tensor in tensors if tensor.number is not None]
     is_python = len(numbers) == len(tensors)
+    if name == "power" and tensors[0].dtype == "bool" and len(numbers) == 1:
+        raise Unknown  # NumPy's dtype depends on the exponent.
+    if dtype[0] in "iu" and not is_python and name not in (*_COMPARISONS, "divide"):
+        # NumPy refuses a number that doesn't fit the array's dtype, and a negative power.
+        top = 2 ** (int(dtype[1:]) - (dtype[0] == "i"))
+        bottom = 0 if dtype[0] == "u" or (name == "power" and tensors[1].number) else -top
+        if any(not bottom <= (number.number or 0) < top for number in numbers):
+            raise Unknown
     if name in _COMPARISONS:
         dtype = "bool"
     elif name in _INEXACT:
@@ -96,6 +110,15 @@ def _elementwise(name: str, /, *arguments: Any) -> Result:
         return Tensor("f64" if isinstance(size.value, float) else dtype, [], size)
     known = [tensor.sizes for tensor in tensors if tensor.sizes is not None]
     return Tensor(dtype, shapes.broadcast(*known) if len(known) == len(tensors) else None)
+
+
+def _is_equal(a: Any, b: Any) -> bool | None:
+    """Of two strings, or two shapes."""
+    if not isinstance(a, tuple):
+        return bool(a == b)
+    if len(a) != len(b) or any(map(differ, sizes_in(a), sizes_in(b))):
+        return False
+    return all(m.value == n.value is not None for m, n in zip(sizes_in(a), sizes_in(b))) or None
 
 
 def _computed(name: str, numbers: list[Size]) -> Size:
@@ -120,8 +143,41 @@ for _name in ELEMENTWISE:
 PRIMITIVES["builtins.abs"] = PRIMITIVES["abs"]
 
 
+def _extreme(name: str, a: Any, b: Any, /) -> Result:
+    if not (as_tensor(a).number and as_tensor(b).number):
+        raise Unknown
+    size = _computed(name, [a.number, b.number])
+    return Tensor("i64" if size.number is not None else promote(a, b), [], size)
+
+
+def _convert(dtype: str, compute: Callable[[Any], Any], x: Any, /) -> Result:
+    """One number to a plain one."""
+    if as_tensor(x).shape:
+        raise Unknown
+    size = x.number or Size(None)
+    if x.dtype == dtype and compute is int:
+        return Tensor(dtype, [], size)
+    try:
+        value = compute(size.value) if isinstance(size.value, int | float) else None
+    except (ValueError, OverflowError):
+        raise Unknown from None
+    return Tensor(dtype, [], derived(value, compute.__name__, size))
+
+
+PRIMITIVES |= {
+    "builtins.min": functools.partial(_extreme, "minimum"),
+    "builtins.max": functools.partial(_extreme, "maximum"),
+    "builtins.int": functools.partial(_convert, "i64", int),
+    "builtins.float": functools.partial(_convert, "f64", float),
+    "math.sqrt": functools.partial(_convert, "f64", math.sqrt),
+    "builtins.print": lambda *_, **__: Literal(None),
+}
+
+
 def in_place(target: Any, result: Result) -> Result:
     """`x += y` can change neither the shape nor the kind of an array."""
+    if isinstance(target, list):
+        raise Unknown
     if not isinstance(target, Tensor) or not isinstance(result, Tensor) or not target.sizes:
         return result
     shapes.stretch(result.shape, target.sizes, "the result", 1)
@@ -141,25 +197,38 @@ def _where(condition: Any, x: Any, y: Any, /) -> Result:
     )
 
 
-@primitive("truth builtins.bool")
-def _truth(x: Any, /) -> Result:
+def _truth(x: Any, /) -> Tensor:
+    """That of an array stays an array, which is how a branch knows that it depends on data."""
     if isinstance(x, Tensor) and any(size.number not in (None, 1) for size in x.sizes or ()):
         message = f"an array of shape {shapes.show(x.shape)} has no single truth value"
         raise Clash(message, *(size for size in x.shape if size.value != 1), code="shape.condition")
+    if isinstance(x, Tensor) and x.number is None:
+        return Tensor("bool", [])
     known = (
-        (x.number and x.number.value)
-        if isinstance(x, Tensor)
-        else bool(x)
-        if not isinstance(x, Record)
-        else None
+        x.number and x.number.value if isinstance(x, Tensor) else None if isinstance(x, Record) else bool(x)
     )
     return Tensor("bool", [], Size(bool(known) if isinstance(known, int | float) else None))
 
 
+PRIMITIVES["truth"] = _truth
+
+
 @primitive("not")
 def _not(x: Any, /) -> Result:
-    truth = (as_tensor(_truth(x)).number or Size(None)).value
-    return Tensor("bool", [], Size(None if truth is None else not truth))
+    truth = _truth(x).number
+    return Tensor("bool", [], truth and Size(None if truth.value is None else not truth.value))
+
+
+@primitive("builtins.bool")
+def _bool(x: Any, /) -> Result:
+    return Tensor("bool", [], _truth(x).number or Size(None))
+
+
+@primitive("assert")
+def _assert(x: Any, /) -> Result:
+    if (truth := _truth(x).number) and truth.value is False:
+        raise Clash("this assertion fails", code="value.assert")
+    return Literal(None)
 
 
 def _is(expected: bool, a: Any, b: Any, /) -> Result:

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from anftrace.engines._shared import shapes
-from anftrace.engines._shared.sizes import Clash, Size, Unknown, derived, product
+from anftrace.engines._shared.sizes import Clash, Size, Unknown, derived, differ, product
 from anftrace.engines.anf.ir import Array, Name, Record
 from anftrace.engines.anf.primitives.arguments import (
     PRIMITIVES,
@@ -38,17 +38,22 @@ def _dot(a: Any, b: Any, /) -> Result:
 
 def _reduce(name: str, /, a: Any, axis: Any = None, *, keepdims: Any = False) -> Result:
     shape, dtype = as_tensor(a).shape, a.dtype
-    if not shape and axis is not None:
+    if (
+        (not shape and axis is not None)
+        or isinstance(axis, list)
+        or (name == "argmax" and isinstance(axis, tuple))
+    ):
         raise Unknown
     axes = range(len(shape)) if axis is None else shapes.distinct_axes(ints_in(axis), len(shape))
     if name in ("max", "min", "argmax") and (empty := [shape[i] for i in axes if shape[i].value == 0]):
         raise Clash(f"there is no {name} of an empty axis", empty[0])
     if dtype[0] in "biu":
-        dtype = {"sum": "u64" if dtype[0] == "u" else "i64", "mean": "f64"}.get(name, dtype)
+        total = "u64" if dtype[0] == "u" else "i64"
+        dtype = {"sum": total, "max": dtype, "min": dtype}.get(name, "f64")
     return Tensor("i64" if name == "argmax" else dtype, shapes.reduce(shape, axes, flag_in(keepdims)))
 
 
-for _name in ("sum", "mean", "max", "min", "argmax"):
+for _name in ("sum", "mean", "var", "std", "max", "min", "argmax"):
     PRIMITIVES[_name] = PRIMITIVES[f".{_name}()"] = functools.partial(_reduce, _name)
 
 
@@ -81,6 +86,14 @@ def _transpose_method(a: Any, /, *axes: Any) -> Result:
     return _transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
+@primitive("swapaxes .swapaxes()")
+def _swapaxes(a: Any, first: Any, second: Any, /) -> Result:
+    shape = list(as_tensor(a).shape)
+    i, j = (shapes.axis_in(axis, len(shape)) for axis in ints_in((first, second)))
+    shape[i], shape[j] = shape[j], shape[i]
+    return Tensor(a.dtype, shape)
+
+
 @primitive("expand_dims")
 def _expand_dims(a: Any, axis: Any) -> Result:
     return Tensor(as_tensor(a).dtype, shapes.unsqueeze(a.shape, ints_in(axis)))
@@ -95,10 +108,10 @@ def _squeeze(a: Any, axis: Any = None) -> Result:
 
 
 def _join(is_new_axis: bool, /, arrays: Any, axis: Any = False) -> Result:
-    if not isinstance(arrays, tuple) or not arrays:
+    if not isinstance(arrays, tuple | list) or not arrays:
         raise Unknown
     tensors = [Tensor(as_tensor(array).dtype, array.shape) for array in arrays]
-    [along] = [0] if axis is False else ints_in(axis)[:1]
+    [along] = [0] if axis is False else ints_in((axis,))
     pieces = [tensor.shape for tensor in tensors]
     if is_new_axis and len({len(piece) for piece in pieces}) == 1:
         pieces = [shapes.unsqueeze(piece, [along]) for piece in pieces]
@@ -116,9 +129,12 @@ def _filled(shape: Any, dtype: Any = None) -> Result:
     return Tensor("f64" if dtype is None else dtype_in(dtype), sizes)
 
 
-@primitive("zeros_like ones_like .astype() .copy()")
+@primitive("zeros_like ones_like")
 def _like(a: Any, dtype: Any = None) -> Result:
     return Tensor(as_tensor(a).dtype if dtype is None else dtype_in(dtype), as_tensor(a).sizes)
+
+
+PRIMITIVES |= {".astype()": lambda a, dtype: _like(a, dtype or "float64"), ".copy()": lambda a: _like(a)}
 
 
 @primitive("arange")
@@ -130,6 +146,11 @@ def _arange(stop: Any, /, *, dtype: Any = "int64") -> Result:
 @primitive(".shape shape")
 def _shape(a: Any, /) -> Result:
     return tuple(map(python_int, as_tensor(a).shape))
+
+
+@primitive(".size")
+def _size(a: Any, /) -> Result:
+    return python_int(product(as_tensor(a).shape))
 
 
 @primitive(".ndim")
@@ -147,11 +168,19 @@ def _length(a: Any, /) -> Result:
     if isinstance(a, Record):
         bounds = [item.number if isinstance(item, Array) else None for item in a.items]
         return python_int(Size(len(range(*bounds)) if all(type(b) is int for b in bounds) else None))  # type: ignore[arg-type]
-    if isinstance(a, tuple):
+    if isinstance(a, tuple | list):
         return python_int(Size(len(a)))
     if not as_tensor(a).shape:
         raise Clash("a scalar has no length", (a.operand, "rank"))
     return python_int(a.shape[0])
+
+
+@primitive("unpack")
+def _unpack(a: Any, index: Any, count: Any, /) -> Result:
+    [length, wanted] = sizes_in((_length(a), count))
+    if differ(length, wanted):
+        raise Clash(f"can't unpack {length} values into {wanted}", length, code="shape.unpack")
+    return _getitem(a, index)
 
 
 @primitive("builtins.range")
@@ -165,15 +194,16 @@ def _range(first: Any, second: Any = None, step: Any = None, /) -> Result:
 
 @primitive("getitem")
 def _getitem(a: Any, index: Any, /) -> Result:
-    if isinstance(a, Record):  # a range, inside a `for`
+    if isinstance(a, Record):  # a range
         [start, _, step] = [Size(item.number if isinstance(item, Array) else None) for item in a.items]
-        [position] = sizes_in((index,))
+        [position, length] = sizes_in((index, _length(a)))
+        _position(position.number or 0, length, index)
         return python_int(
             Size(
                 (start + step * position).number if position.number is None or position.number >= 0 else None
             )
         )
-    if isinstance(a, tuple):
+    if isinstance(a, tuple | list):
         return (
             a[_slice(index)]
             if isinstance(index, slice)
@@ -183,6 +213,8 @@ def _getitem(a: Any, index: Any, /) -> Result:
         return Tensor(a.dtype, None)
     rest, shape = list(a.shape), []
     keys = index if isinstance(index, tuple) else (index,)
+    if keys.count(...) > 1:
+        raise Clash("an index can hold only one `...`", code="index.range")
     taken = sum(key is not None and key is not ... for key in keys)
     if taken > len(rest):
         raise Clash(f"{taken} indices are too many for rank {len(rest)}", (0, "rank"), code="index.range")
