@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import re
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from anftrace.info.text import plural
 from anftrace.report.records import SOURCE_OPS, Diagnostic, Lineage, Step
 
 _MAX_TOLD = 5
+_MAX_STORIES = 4
+_MAX_EXCERPTS = 2
 
 
 class Story(NamedTuple):
     sentence: str
     step: Step | None = None  # the one whose source line is worth showing
-
-
-def facet_name(facet: str, index: int | None) -> str:
-    return {"count": "the element count", "dtype": "the dtype", "rank": "the rank"}.get(
-        facet, f"{facet} {index}"
-    )
 
 
 def blamed_part(lineage: Lineage) -> str:
@@ -29,155 +26,174 @@ def blamed_part(lineage: Lineage) -> str:
         return f"{_size(lineage)} elements"
     if lineage.facet in ("dtype", "rank"):
         return f"rank {_size(lineage)}" if lineage.facet == "rank" else ""
-    index = lineage.element if lineage.axis is None else lineage.axis
-    return f"{facet_name(lineage.facet, index)} is {_size(lineage)}"
+    return f"{lineage.facet} {lineage.element if lineage.axis is None else lineage.axis} is {_size(lineage)}"
 
 
 def stories(diagnostic: Diagnostic) -> list[Story]:
-    found = [_story(lineage) for lineage in diagnostic.origins if lineage.steps]
-    if len(diagnostic.origins) == 2 and (baked := _baked_in(*diagnostic.origins)):
+    """A sentence for each blamed size. Those that say the same, or name one constant, share theirs."""
+    origins = diagnostic.origins
+    if len(origins) == 2 and (baked := _baked_in(*origins)):
         return [baked]
-    return list({story.sentence: story for story in found}.values())
+    told: dict[str, Story] = {}
+    for _, run in groupby((o for o in origins if o.steps), lambda o: _lone_source(o) or id(o)):
+        lineages = list(run)
+        story = _story(lineages[0]) if len(lineages) == 1 else _shared_story(lineages)
+        told.setdefault(story.sentence, story)
+    found: list[Story] = []
+    for story in list(told.values())[:_MAX_STORIES]:
+        shown = [other.step for other in found if other.step]
+        if story.step and (len(shown) == _MAX_EXCERPTS or story.step in shown):
+            story = story._replace(
+                sentence=re.sub(" here$", f" by `{story.step.name}`", story.sentence), step=None
+            )
+        found.append(story)
+    return found
+
+
+def _lone_source(lineage: Lineage) -> tuple[int, str] | None:
+    [first, *rest] = lineage.steps
+    return (
+        None if rest or first.index is None or first.op not in SOURCE_OPS else (lineage.operand, first.name)
+    )
+
+
+def _shared_story(lineages: Sequence[Lineage]) -> Story:
+    steps = [lineage.steps[0] for lineage in lineages]
+    return Story(f"{_listed(map(_size, steps))} are {_places(steps)}", _worth_showing(steps[0]))
 
 
 def _baked_in(one: Lineage, other: Lineage) -> Story | None:
     """The classic export mistake: a constant holds a size that the model lets vary."""
     for fixed, free in ((one, other), (other, one)):
-        if len(fixed.steps) == len(free.steps) == 1:
-            constant, source = fixed.steps[0], free.steps[0]
-            if constant.op == "constant" and source.index is not None and _is_dynamic(source):
-                where = f"{facet_name(source.facet, source.index)} of {_who(source)}"
-                return Story(
-                    f"{_size(fixed)} is fixed in {_who(constant)}, but {where} is dynamic", _worth(constant)
-                )
+        if len(fixed.steps) == 1 and free.steps and not any(step.effect == "changed" for step in free.steps):
+            constant, source = fixed.steps[0], _main_path(free.steps, free.steps[0])[0]
+            open_axes = str(source.attributes.get("dynamic axes", "")).split(",")
+            if constant.op == "constant" and source.facet == "axis" and str(source.index) in open_axes:
+                sentence = f"{_size(fixed)} is fixed in {_who(constant)}, but {_places([source])} is dynamic"
+                return Story(sentence, _worth_showing(constant))
     return None
-
-
-def _is_dynamic(step: Step) -> bool:
-    return step.op == "input" and str(step.index) in str(step.attributes.get("dynamic axes", "")).split(",")
 
 
 def _story(lineage: Lineage) -> Story:
     steps = lineage.steps
-    subject = f"rank {_size(lineage)}" if lineage.facet == "rank" else _size(lineage)
-    roots = [step for index, step in enumerate(steps) if not any(index in s.sources for s in steps[:index])]
+    subject = _size(lineage)
     if lineage.facet == "count":
-        return _count_story(lineage, roots)
+        fed = {source for step in steps for source in step.sources}
+        parts = [step for index, step in enumerate(steps) if index not in fed]
+        return Story(f"{subject} elements come from {_parts(steps, parts)}", _key_step(steps))
     path = _main_path(steps, steps[0])
     start, changes = path[0], [step for step in path if step.effect == "changed"]
     if not changes:
-        sentence = f"{subject} {_source(start)}"
-        moved = (
-            path[-1]
-            if len(path) > 1 and (path[-1].facet, path[-1].index) != (start.facet, start.index)
-            else None
-        )
-        if moved is None:
-            return Story(sentence, _worth(start))
-        verb = "moved to" if start.facet == moved.facet else "used as"
-        place = f"{verb} {facet_name(moved.facet, moved.index)}"
-        shown = _worth(moved)
-        return Story(f"{sentence}, {place} {'here' if shown else f'by `{moved.name}`'}", shown)
+        return _unchanged(subject, start, path[-1])
     last = changes[-1]
-    if len(last.sources) > 1 and last.formula:
-        return _merge_story(lineage, subject, last)
-    key = _key_step(path)
-    return Story(f"{subject} was {_history(start, changes, key, lineage.omitted)}", _worth(key))
+    parts = [steps[source] for source in last.sources[: last.terms] if steps[source].op != "constant"]
+    if len(parts) > 1 and (sign := re.fullmatch(r"\w+(?: ([x+]) \w+)+", last.formula or "")):
+        verb = "merged" if sign[1] == "x" else "added up"
+        sentence = f"{subject} is {last.formula}, {_parts(steps, parts)}, {verb} by `{last.name}`"
+        return Story(sentence, _worth_showing(last))
+    subject = f"rank {subject}" if lineage.facet == "rank" else subject
+    if len(changes) == 1 and last.formula and start.index is not None and "(" not in last.formula[1:]:
+        sentence = f"{subject} is {last.formula}, computed by `{last.name}` from {_places([start])}"
+        return Story(sentence, _worth_showing(last))
+    return Story(f"{subject} was {_history(start, changes, lineage.omitted)}", _key_step(changes[::-1]))
 
 
-def _main_path(steps: tuple[Step, ...], last: Step) -> list[Step]:
+def _unchanged(subject: str, start: Step, last: Step) -> Story:
+    if start.op in SOURCE_OPS or start.effect == "unknown":
+        sentence = f"{subject} is {_places([start])}"
+        sentence += ", and can't be followed further" if start.op not in SOURCE_OPS else ""
+    else:
+        sentence = f"{'rank ' * (start.facet == 'rank')}{subject} is set by {_who(start)}"
+    if (last.facet, last.index) == (start.facet, start.index):
+        return Story(sentence, _worth_showing(start))
+    verb = "moved to" if start.facet == last.facet else "used as"
+    shown = _worth_showing(last)
+    return Story(f"{sentence}, {verb} {_facet(last)} {'here' if shown else f'by `{last.name}`'}", shown)
+
+
+def _main_path(steps: Sequence[Step], last: Step) -> list[Step]:
     """From where a facet was set to `last`, along the sources that lead to an input if any does."""
     reaches_input = [False] * len(steps)
-    for index in reversed(range(len(steps))):
-        reaches_input[index] = steps[index].op == "input" or any(
-            reaches_input[s] for s in steps[index].sources
-        )
+    for index, step in reversed(list(enumerate(steps))):
+        reaches_input[index] = step.op == "input" or any(reaches_input[source] for source in step.sources)
     path = [last]
     while sources := path[-1].sources:
         path.append(steps[next((source for source in sources if reaches_input[source]), sources[0])])
     return path[::-1]
 
 
-def _history(start: Step, changes: list[Step], key: Step, omitted: int) -> str:
-    part = f" ({facet_name(start.facet, start.index)})" if start.index is not None else ""
+def _history(start: Step, changes: list[Step], omitted: int) -> str:
+    part = f" ({_facet(start)})" if start.index is not None else ""
     told = [f"{_size(start)} {'in' if start.op in SOURCE_OPS else 'at'} {_who(start)}{part}"]
-    skipped = 0
-    for position, step in enumerate(changes):
-        if len(changes) > _MAX_TOLD and step is not key and 1 <= position < len(changes) - 2:
-            skipped += 1
-            continue
-        if skipped:
-            told.append(f"then {plural(skipped + omitted, 'more step')}")
-            skipped = omitted = 0
-        told.append(f"{_size(step)} after `{step.name}`")
+    kept = [changes[0], *[step for step in changes if _rounds(step)][-1:], *changes[-2:]]
+    for is_told, run in groupby(changes, lambda step: len(changes) <= _MAX_TOLD or step in kept):
+        if is_told:
+            told += [f"{_size(step)} after `{step.name}`" for step in run]
+        else:
+            told.append(f"then {plural(len(list(run)) + omitted, 'more step')}")
+            omitted = 0
     return ", ".join(told)
 
 
-def _key_step(path: list[Step]) -> Step:
-    """The step that matters most: the last whose division left a remainder, else the last change."""
-    changes = [step for step in path if step.effect == "changed"]
-    return next((step for step in reversed(changes) if rounds(step)), changes[-1])
+def _key_step(nearest_first: Sequence[Step]) -> Step | None:
+    """The change that matters most: the last whose division left a remainder, else the last of all."""
+    changes = [step for step in nearest_first if step.effect == "changed" and _worth_showing(step)]
+    return next(filter(_rounds, changes), next(iter(changes), None))
 
 
-def rounds(step: Step) -> bool:
-    """Whether the step's formula divides, and the size that came in doesn't divide evenly."""
-    division = re.search(r"^\D*(\d+).*?//? (\d+)", step.formula or "")
-    return division is not None and int(division[2]) > 0 and int(division[1]) % int(division[2]) != 0
+def _rounds(step: Step) -> bool:
+    """Whether the step divides a size that doesn't divide evenly."""
+    division = re.match(r"\(?([0-9]{1,18}).*?// ([1-9][0-9]{0,17})", step.formula or "")
+    return division is not None and int(division[1]) % int(division[2]) != 0
 
 
-def _merge_story(lineage: Lineage, subject: str, step: Step) -> Story:
-    parts = [lineage.steps[source] for source in step.sources]
-    verb = "merged" if re.fullmatch(r"\w+( x \w+)+", step.formula or "") else "computed"
-    return Story(
-        f"{subject} is {step.formula}, {_list_parts(lineage, parts)}, {verb} by `{step.name}`", _worth(step)
-    )
+def _parts(steps: Sequence[Step], parts: Sequence[Step]) -> str:
+    """Where several sizes came from. Neighbours that came the same way share a phrase."""
+    paths = [_main_path(steps, part) for part in parts]
 
+    def route(path: list[Step]) -> tuple[str, str | None]:
+        return path[0].name, next((step.name for step in reversed(path) if step.effect == "changed"), None)
 
-def _count_story(lineage: Lineage, roots: list[Step]) -> Story:
-    changed = [step for step in lineage.steps if step.effect == "changed"]
-    sentence = f"{_size(lineage)} elements come from {_list_parts(lineage, roots)}"
-    return Story(sentence, _worth(changed[0] if changed else lineage.steps[0]))
-
-
-def _list_parts(lineage: Lineage, parts: list[Step]) -> str:
-    """Several sources: one phrase for neighbouring axes of a node, else a phrase each."""
-    first, last = parts[0], parts[-1]
-    if len(parts) > 1 and all(
-        a.name == b.name
-        and not a.sources
-        and not b.sources
-        and a.index is not None
-        and a.index + 1 == b.index
-        for a, b in pairwise(parts)
-    ):
-        noun = "axes" if first.facet == "axis" else "elements"
-        return f"{noun} {first.index} {'and' if len(parts) == 2 else 'to'} {last.index} of {_who(first)}"
+    runs = [(changer, list(run)) for (_, changer), run in groupby(paths, route)]
     phrases = []
-    for part in parts[:_MAX_TOLD]:
-        path = _main_path(lineage.steps, part)
-        start, changes = path[0], [step for step in path if step.effect == "changed"]
-        where = f"{facet_name(start.facet, start.index)} of {_who(start)}"
-        if changes:
-            phrases.append(f"{_size(part)} after `{changes[-1].name}` ({_size(start)} in {where})")
+    for changer, run in runs[:_MAX_TOLD]:
+        starts, sizes = [path[0] for path in run], " x ".join(_size(path[-1]) for path in run)
+        if changer:
+            phrases.append(
+                f"{sizes} after `{changer}` ({' x '.join(map(_size, starts))} in {_places(starts)})"
+            )
         else:
-            phrases.append(f"{_size(part)} in {where}")
-    return "; ".join(phrases) + ("; ..." if len(parts) > _MAX_TOLD else "")
+            phrases.append(_places(starts) if len(runs) == 1 else f"{sizes} from {_places(starts)}")
+    return _listed(phrases + ["more"] * (len(runs) > _MAX_TOLD))
 
 
-def _source(step: Step) -> str:
-    part = facet_name(step.facet, step.index)
-    if step.op in SOURCE_OPS:
-        return f"is {part} of {_who(step)}"
-    if step.effect == "unknown":
-        return f"is {part} of {_who(step)}, and can't be followed further"
-    return f"is set by {_who(step)}" + (f", as {part}" if step.index is not None else "")
+def _places(steps: Sequence[Step]) -> str:
+    """Facets of one node, such as "axes 1 to 3 of input `x`"."""
+    first, indices = steps[0], [step.index for step in steps if step.index is not None]
+    if first.op == "constant" and first.facet == "element" and not (first.value and first.value.shape):
+        return "a constant" if first.name == _size(first) else _who(first)
+    if len(indices) < 2:
+        return f"{_facet(first)} of {_who(first)}"
+    is_range = len(indices) > 2 and all(a + 1 == b for a, b in pairwise(indices))
+    which = f"{indices[0]} to {indices[-1]}" if is_range else _listed(map(str, indices))
+    return f"{'axes' if first.facet == 'axis' else 'elements'} {which} of {_who(first)}"
+
+
+def _listed(words: Iterable[str]) -> str:
+    *front, last = words
+    return f"{', '.join(front)} and {last}" if front else last
+
+
+def _facet(step: Step) -> str:
+    names = {"count": "the element count", "dtype": "the dtype", "rank": "the rank"}
+    return names.get(step.facet, f"{step.facet} {step.index}")
 
 
 def _who(step: Step) -> str:
     return f"{step.op} `{step.name}`" if step.op in SOURCE_OPS else f"`{step.name}`"
 
 
-def _worth(step: Step) -> Step | None:
+def _worth_showing(step: Step) -> Step | None:
     """The step, if its line would tell the reader something. An input's declaration doesn't."""
     return step if step.location is not None and step.op not in ("input", "parameter") else None
 

@@ -71,6 +71,8 @@ def cut(
 
     for number, path in enumerate(paths):
         _colour(edges, number, path, index)
+    for bridge in (edge for edge in edges.values() if edge.skipped):  # It already says what is missing.
+        vertices[bridge.target] = replace(vertices[bridge.target], cut=False)
     chain = [index[key] for key in dict.fromkeys(map(reader.key, [*callers, failing])) if key in index]
     call_edges = [Edge(outer, inner, kind="call") for outer, inner in pairwise(chain)]
     omitted = len((home.keys() | upstream.keys()) - shown.keys())

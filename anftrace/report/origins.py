@@ -38,7 +38,7 @@ class Visit:
             return "set" if self.known else "unknown"
         main = self.sources[0]
         if self.formula is not None and (
-            len(self.sources) > 1 or self.size is None or self.size != main.size or self.facet != main.facet
+            self.size is None or (self.size, self.facet) != (main.size, main.facet)
         ):
             return "changed"
         return None if any(source.facet == self.facet for source in self.sources) else "moved"
@@ -77,6 +77,13 @@ def follow(reader: Reader, start: Item, facet: Facet) -> list[Visit]:
     while pending:
         visit, is_done = pending.pop()
         if is_done:
+            if (
+                visit.size is None
+                and visit.formula is None
+                and visit.sources
+                and isinstance(visit.facet, tuple)
+            ):
+                visit.size = visit.sources[0].size
             finished.append(visit)
         elif visit not in entered:
             entered.add(visit)
@@ -111,16 +118,28 @@ def lineage(reader: Reader, operand: int, path: list[Visit]) -> Lineage:
         steps = steps[: _MAX_STEPS // 2] + steps[-_MAX_STEPS // 2 :]
     position = {visit: index for index, visit in enumerate(steps)}
     behind = nearest_kept(path, position.__contains__)
+
+    def sources(visit: Visit) -> tuple[int, ...]:
+        """First one for each term of the formula, so that a reader can pair them, then the rest."""
+        firsts = [s if s in position else next(iter(behind.get(s, ())), None) for s in _terms(visit)]
+        found = dict.fromkeys(position[step] for step in (*firsts, *behind[visit]) if step is not None)
+        return tuple(index for index in found if index > position[visit])
+
     kind, index = _split(path[0].facet)
     return Lineage(
         operand,
         index if kind == "axis" else None,
-        tuple(_step(reader, visit, tuple(position[source] for source in behind[visit])) for visit in steps),
+        tuple(_step(reader, visit, sources(visit)) for visit in steps),
         kind,
         index if kind == "element" else None,
         path[0].size,
         omitted,
     )
+
+
+def _terms(visit: Visit) -> list[Visit]:
+    slots = map(int, re.findall(r"\{(\d{1,4})\}", visit.formula or ""))
+    return [visit.sources[slot] for slot in slots if slot < len(visit.sources)]
 
 
 def is_step(visit: Visit) -> bool:
@@ -145,6 +164,7 @@ def _step(reader: Reader, visit: Visit, sources: tuple[int, ...]) -> Step:
         formula=formula,
         before=visit.sources[0].value if visit.sources else None,
         sources=sources,
+        terms=min(len(set(_terms(visit))), len(sources)),
     )
 
 

@@ -56,7 +56,7 @@ class Interpreter:
     def __init__(self, collector: Collector | None) -> None:
         self.tracer = Tracer(AnfAdapter(), name="anf")
         self.collector = collector
-        self.errors = 0
+        self.errors = self.undecided = 0
         self._evaluators: dict[Graph, Evaluator] = {}
         self._reported: set[Hashable] = set()
         self._nesting = self._steps = 0
@@ -75,6 +75,7 @@ class Interpreter:
         if is_error and self._is_guessing:
             message, code, is_error = f"{message}, if this is ever reached", "undecided.reach", False
         self.errors += is_error
+        self.undecided += not is_error
         if self.collector and (key := (str(node.location), message)) not in self._reported:
             self._reported.add(key)
             self.collector.add(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from anftrace import Adapter, Location, Ref, Value
+from anftrace import Adapter, Facet, Location, Origin, Ref, Value
 from anftrace.engines._shared.inputs import DYNAMIC_AXES
 from anftrace.engines.onnx.graph import Scope, Source, Step, Wire
 from anftrace.engines.onnx.locations import TextSpans, exported_from, module_path
 from anftrace.engines.onnx.model import Model
+from anftrace.engines.onnx.origins import origin_of
 from anftrace.engines.onnx.types import UNKNOWN, to_value
 
 Thing = Step | Source | Scope
@@ -93,6 +94,9 @@ class OnnxAdapter(Adapter):
             for position, node, inputs, outputs in obj.graph.nodes[len(obj.steps) :]:
                 wires = [(obj.find(name) or _pending(name)) if name else None for name in inputs]
                 yield Ref(Step(obj, position, node, wires), name=", ".join(map(str, filter(None, outputs))))
+
+    def origin(self, ref: Ref, facet: Facet) -> Origin | None:
+        return origin_of(ref.node, ref.output, facet)
 
 
 def reference(wire: Wire, name: str | None = None, use: Location | None = None) -> Ref:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Mapping
 
 from onnx import ModelProto
@@ -10,6 +11,7 @@ from onnx import ModelProto
 import anftrace
 from anftrace import Collector, Report, Value
 from anftrace.engines._shared.files import Path
+from anftrace.engines._shared.help import with_checked_help
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
 from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.onnx.adapter import reference
@@ -60,16 +62,22 @@ class Job:
         ]
         return walk, walk.run(sources)
 
+    def passes(self, inputs: Mapping[str, Value]) -> bool:
+        walk, _ = self.walk(inputs, None)
+        return not walk.errors and not walk.undecided
+
 
 def check(target: Path | ModelProto, inputs: Inputs, dims: Mapping[str, int] | None) -> Report:
     job = Job(load(target), inputs, dims)
     collector = Collector()
+    started = time.process_time()
     job.walk(job.inputs, collector)
+    cost = time.process_time() - started
     for name, value in job.inputs.items():
         if overrides(job.declared[name], value):
             message = override_note(name, job.declared[name], value)
             collector.add(message, severity="note", code="input.override")
-    return collector.report()
+    return with_checked_help(collector.report(), job.inputs, job.passes, cost=cost, declared=job.declared)
 
 
 def snapshot(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from anftrace.engines.onnx.types import Type
 
 # Of a graph or node in the model: a function's number, then node and attribute in turn.
 Address = tuple[int | str, ...]
+_MAX_UPSTREAM = 2000
 _HOLDS_GRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 
 
@@ -132,6 +134,20 @@ class Step:
     @property
     def address(self) -> Address:
         return *self.scope.graph.address, self.position
+
+    def follows(self, others: Container[Step]) -> bool:
+        """Whether one of `others` lies a short way upstream."""
+        queue: list[Step | Source] = [self]
+        seen = set(queue)
+        for node in itertools.islice(queue, _MAX_UPSTREAM):
+            feeds = (node.feeds or ()) if isinstance(node, Step) else filter(None, [node.feed])
+            for wire in (*getattr(node, "inputs", ()), *(wire for feed in feeds for wire in feed.wires)):
+                if wire and wire[0] not in seen:
+                    if wire[0] in others:
+                        return True
+                    seen.add(wire[0])
+                    queue.append(wire[0])
+        return False
 
     @property
     def name(self) -> str:

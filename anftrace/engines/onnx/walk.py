@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Literal
 
@@ -46,14 +47,20 @@ class Walk:
         self._outcomes: dict[Hashable, dict[Hashable, Outcome]] = {}
         self._unreadable: dict[Source, Clash] = {}
         self._reported: set[Hashable] = set()
+        self._faulty: dict[str, set[Step]] = {}
         self.active: list[Graph] = []
         self._steps = 0
 
     def run(self, inputs: Sequence[Source]) -> Scope:
         scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
+        # All that a walk makes stays alive until its end, so collecting meanwhile only rescans it.
+        collects = gc.isenabled()
+        gc.disable()
         try:
             self.evaluate(scope, {source.name: (source, 0, source.type) for source in inputs})
         finally:
+            if collects:
+                gc.enable()
             self.inference.child.close()
         return scope
 
@@ -71,6 +78,14 @@ class Walk:
             else:
                 severity = "warning"
                 notes.append("with these inputs this is never run")
+        if severity == "error" and isinstance(place, Step):
+            # A wrong mask clashes in every layer, and is still one fault.
+            alike = self._faulty.setdefault(str(clash), set())
+            is_echo = bool(alike) and place.follows(alike)
+            alike.add(place)
+            if is_echo:
+                self.errors += 1
+                return
         self.errors += severity == "error"
         self.undecided += severity == "note"
         key = (scope and scope.graph.address, getattr(place, "position", None), str(clash), severity)

@@ -15,11 +15,8 @@ def folder(tmp_path_factory):
     (folder / "big.bin").unlink()
 
 
-@pytest.mark.parametrize(
-    "row", [r for r in rows("onnx") if not r.id.startswith(("conv_", "contrib", "stft"))]
-)
+@pytest.mark.parametrize("row", rows("onnx"))
 def test_a_fault_is_found_and_its_twin_is_clean(folder, row):
-    row = {key: value for key, value in row.items() if key not in ("causes", "bystanders")}
     assert_holds(onnx.check(folder / row["file"], row["inputs"]), row)
     if "repaired" in row:
         assert_clean(onnx.check(folder / row["repaired"], row["inputs"]))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from anftrace.engines._shared.shapes import also_from, distinct_axes
+from anftrace.engines._shared.shapes import distinct_axes
 from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, product, same
 from anftrace.engines.onnx.op import Op, rule
 
@@ -15,7 +15,7 @@ def _scaled(size: Size, scale: Size) -> Size:
     if not 0 < scale.value < math.inf:
         raise Clash(f"a scale can't be {scale}", scale)
     if scale.value == 1:
-        return also_from(size, scale)
+        return size
     if size.number is None:
         whole = (size * int(scale.value)).value if scale.value == int(scale.value) else None
         return derived(whole, "x", size, scale)
