@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from anftrace import InputError, Report, dump, print_traceback
@@ -16,12 +16,12 @@ _SHOW_A_GRAPH = (".ir", ".dot", ".svg", ".png", ".pdf")
 
 def check(arguments: Namespace) -> int:
     engine, options = engine_for(arguments)
-    report: Report = engine.check(arguments.target, arguments.inputs, **options)
+    report = _quietly(engine.check, arguments, **options)
     _print(report, arguments.format)
     files = [(path, report) for path in arguments.outputs]
     if any(map(_shows_a_graph, arguments.outputs)) and not any(d.graph for d in report.diagnostics):
         # With no fault to centre on, the whole model is what there is to see.
-        whole: Report = engine.snapshot(arguments.target, arguments.inputs, around=None, **options)
+        whole = _quietly(engine.snapshot, arguments, around=None, **options)
         drawn = replace(report, graph=whole.graph, listing=whole.listing)
         files = [(path, drawn if _shows_a_graph(path) else report) for path in arguments.outputs]
     _write(files, arguments.target)
@@ -31,7 +31,7 @@ def check(arguments: Namespace) -> int:
 
 def draw(arguments: Namespace) -> int:
     engine, options = engine_for(arguments)
-    report: Report = engine.snapshot(arguments.target, arguments.inputs, around=arguments.around, **options)
+    report = _quietly(engine.snapshot, arguments, around=arguments.around, **options)
     _print(report, "text")
     _write([(path, report) for path in arguments.outputs], arguments.target)
     return int(report.verdict == "error")
@@ -46,6 +46,12 @@ def show(arguments: Namespace) -> int:
     _print(report, arguments.format)
     _write([(path, report) for path in arguments.outputs], arguments.file)
     return int(report.verdict == "error")
+
+
+def _quietly(run: Callable[..., Report], arguments: Namespace, **options: object) -> Report:
+    """A model's own code may print, and standard output is for the report alone."""
+    with contextlib.redirect_stdout(sys.stderr):
+        return run(arguments.target, arguments.inputs, **options)
 
 
 def _shows_a_graph(path: str) -> bool:

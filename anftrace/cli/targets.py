@@ -1,5 +1,6 @@
 """Picking the engine for a target."""
 
+import ast
 import importlib
 import os
 import re
@@ -8,13 +9,15 @@ from types import ModuleType
 from typing import Any
 
 from anftrace import InputError
+from anftrace.engines._shared.python_files import parse_python, split_target
 
 # Each engine's suffixes, and the flags that it takes, by the name of their option.
 ENGINES = {
     "anf": ((), {"inline": "--inline", "dims": "--dim"}),
     "onnx": ((".onnx", ".onnxtxt", ".onnxtext"), {"dims": "--dim"}),
+    "torch": ((".pt2",), {"dims": "--dim"}),
 }
-TARGETS = "m.onnx, m.onnxtxt or file.py:name"
+TARGETS = "m.onnx, m.onnxtxt, m.pt2 or file.py:name"
 
 
 def engine_for(arguments: Namespace) -> tuple[ModuleType, dict[str, Any]]:
@@ -30,9 +33,18 @@ def engine_for(arguments: Namespace) -> tuple[ModuleType, dict[str, Any]]:
 
 def _guess(target: str) -> str:
     if re.search(r"(?i)\.py(:[^/\\]*)?$", target):
-        return "anf"
+        return "torch" if _imports_torch(split_target(target)[0]) else "anf"
     suffix = os.path.splitext(target)[1].lower()
     for name, (suffixes, _) in ENGINES.items():
         if suffix in suffixes:
             return name
     raise InputError(f"can't tell what {target} is; give {TARGETS}, or name the --engine")
+
+
+def _imports_torch(path: str) -> bool:
+    for node in ast.walk(parse_python(path)[1]):
+        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        modules += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
+        if any(module.startswith(("torch", "transformers", "timm")) for module in modules):
+            return True
+    return False

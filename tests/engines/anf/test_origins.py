@@ -15,7 +15,7 @@ STEPS = [
     "x.T @ x",
     "np.zeros((len(x) + 1, 3))",
     "swap((x, x.T))[0]",
-    "(lambda: x.sum(0, keepdims=True))()",
+    "(lambda t: t.sum(0, keepdims=True))(x)",
 ]
 
 

@@ -24,9 +24,9 @@ def check(tmp_path):
 def test_the_sample_reads_as_it_should(monkeypatch, snapshot):
     monkeypatch.chdir(ROOT / "samples")
     text = anftrace.format_text(anf.check("mlp.py:model", MLP))
-    assert "  --> mlp.py:5:12 in dense" in text
+    assert "  --> mlp.py:4:12 in dense" in text
     assert "note: 128 is axis 1 of input `w1`" in text
-    assert "note: 10 is axis 1 of input `w2`, moved to axis 0 here\n  --> mlp.py:10:21 in block" in text
+    assert "note: 10 is axis 1 of input `w2`, moved to axis 0 here\n  --> mlp.py:8:21 in block" in text
     assert text == snapshot
 
 
@@ -36,9 +36,9 @@ def test_an_inlined_fault_keeps_its_line_and_its_calls():
     assert [call.name for call in fault.stack] == ["model"]
     assert (location.via, location.line, location.caller.line, location.caller.caller.line) == (
         "inline",
-        5,
-        10,
-        14,
+        4,
+        8,
+        11,
     )
 
 

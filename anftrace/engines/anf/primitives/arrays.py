@@ -6,7 +6,8 @@ import functools
 from typing import Any
 
 from anftrace.engines._shared import shapes
-from anftrace.engines._shared.sizes import Clash, Size, Unknown, derived, differ, product
+from anftrace.engines._shared.indexing import UNKNOWN_SLICE, check_index, indexed
+from anftrace.engines._shared.sizes import Clash, Size, Unknown, differ, product
 from anftrace.engines.anf.ir import Array, Name, Record
 from anftrace.engines.anf.primitives.arguments import (
     PRIMITIVES,
@@ -197,43 +198,29 @@ def _getitem(a: Any, index: Any, /) -> Result:
     if isinstance(a, Record):  # a range
         [start, _, step] = [Size(item.number if isinstance(item, Array) else None) for item in a.items]
         [position, length] = sizes_in((index, _length(a)))
-        _position(position.number or 0, length, index)
+        check_index(Size(0) if position.number is None else position, length)
         return python_int(
             Size(
                 (start + step * position).number if position.number is None or position.number >= 0 else None
             )
         )
     if isinstance(a, tuple | list):
-        return (
-            a[_slice(index)]
-            if isinstance(index, slice)
-            else a[_position(ints_in((index,))[0], Size(len(a)), index)]
-        )
+        if isinstance(index, slice):
+            return a[_slice(index)]
+        check_index(sizes_in((index,))[0], Size(len(a)))
+        item: Result = a[ints_in((index,))[0]]
+        return item
     if as_tensor(a).sizes is None:
         return Tensor(a.dtype, None)
-    rest, shape = list(a.shape), []
     keys = index if isinstance(index, tuple) else (index,)
-    if keys.count(...) > 1:
-        raise Clash("an index can hold only one `...`", code="index.range")
-    taken = sum(key is not None and key is not ... for key in keys)
-    if taken > len(rest):
-        raise Clash(f"{taken} indices are too many for rank {len(rest)}", (0, "rank"), code="index.range")
-    untouched = len(rest) - taken
-    for key in keys:
-        if key is None:
-            shape.append(Size(1))
-        elif key is ...:
-            shape, rest, untouched = shape + rest[:untouched], rest[untouched:], 0
-        elif not isinstance(key, slice):
-            if (number := sizes_in((key,))[0].number) is not None:
-                _position(number, rest[0], key)
-            rest.pop(0)
-        elif any(sizes_in((b,))[0].number is None for b in (key.start, key.stop, key.step) if b is not None):
-            shape.append(derived(None, "slice", rest.pop(0)))
-        else:
-            bounds = _slice(key)
-            shape.append(shapes.sliced(rest.pop(0), bounds.start, bounds.stop, bounds.step or 1))
-    return Tensor(a.dtype, shape + rest)
+    return Tensor(a.dtype, indexed(a.shape, [_key(key) for key in keys]))
+
+
+def _key(key: Any) -> Any:
+    if not isinstance(key, slice):
+        return key if key is None or key is ... else sizes_in((key,))[0]
+    bounds = sizes_in(tuple(bound for bound in (key.start, key.stop, key.step) if bound is not None))
+    return UNKNOWN_SLICE if any(bound.number is None for bound in bounds) else _slice(key)
 
 
 def _slice(key: slice) -> slice:
@@ -243,11 +230,3 @@ def _slice(key: slice) -> slice:
     if bounds.step == 0:
         raise Clash("a slice step can't be 0", code="value.zero")
     return bounds
-
-
-def _position(number: int, size: Size, index: Tensor) -> int:
-    if size.number is not None and not -size.number <= number < size.number:
-        raise Clash(
-            f"index {number} is out of range for size {size}", size, *sizes_in(index), code="index.range"
-        )
-    return number

@@ -1,0 +1,154 @@
+"""How reports read the nodes and calls of a PyTorch run."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from anftrace import Adapter, Facet, Location, Origin, Ref, Value
+from anftrace.engines.torch import rules
+from anftrace.engines.torch.graph import Call, Node, Wire, to_value, wires_in
+from anftrace.engines.torch.sites import is_outside_torch, is_users, locate, span_within, written_arguments
+
+
+class TorchAdapter(Adapter):
+    """Given `flat`, a call lists those nodes as its own, and module paths alone group them."""
+
+    def __init__(self, flat: Iterable[Node] | None = None) -> None:
+        self._flat = flat
+
+    def key(self, obj: Node | Call, ctx: None) -> Hashable:
+        return obj
+
+    def label(self, obj: Node | Call, ctx: None) -> str:
+        if isinstance(obj, Call) or obj.name:
+            return obj.name or ""
+        # The one operator of a module such as `nn.Linear` is best known by the module's path.
+        call = obj.call
+        is_the_module = call and call.path and getattr(call.function, "__module__", "").startswith("torch.nn")
+        return (
+            call.name
+            if call and is_the_module and (len(call.nodes) == 1 or obj.op == "rnn_module")
+            else self.op(obj, ctx) or ""
+        )
+
+    def op(self, obj: Node | Call, ctx: None) -> str | None:
+        if isinstance(obj, Call):
+            return None
+        if obj.op == "call" and obj.callees:
+            return obj.callees[0].kind
+        return obj.call.kind if obj.op == "rnn_module" and obj.call else rules.plain_name(obj.op)
+
+    def scope(self, obj: Node | Call, ctx: None) -> str | None:
+        if isinstance(obj, Call):
+            return obj.path
+        return obj.recorded[1] if obj.recorded else obj.call.path if obj.call else None
+
+    def location(self, obj: Node | Call, ctx: None) -> Location | None:
+        if isinstance(obj, Call):
+            return None
+        if obj.recorded:
+            return obj.recorded[0]
+        sites, call = list(obj.sites), obj.call
+        # An operator inside a library's module is written on the user's line that calls the module.
+        while obj.op != "call" and call and not any(map(is_users, sites)):
+            sites += [
+                site for site in call.node.sites if is_users(site) or not any(map(is_outside_torch, sites))
+            ]
+            call = call.node.call
+        own = next((index for index, site in enumerate(sites) if is_users(site)), len(sites))
+        return locate(sites[: max(own + 1, len(obj.sites))])
+
+    def value(self, obj: Node | Call, ctx: None) -> list[Value]:
+        return [to_value(type_) for type_ in obj.outputs] if isinstance(obj, Node) else []
+
+    def attributes(self, obj: Node | Call, ctx: None) -> dict[str, object]:
+        return {"class": obj.kind} if isinstance(obj, Call) and obj.path and obj.kind else {}
+
+    def operands(self, obj: Node | Call, ctx: None) -> list[Ref]:
+        if isinstance(obj, Call):
+            return []
+        refs = [self.reference(wire) for wire in obj.operands]
+        if (
+            obj.sites and not obj.outputs and obj.op not in ("call", "cond")
+        ):  # Only a failing node needs them.
+            for index, use in self._uses(obj):
+                text = (use.text or "")[(use.col or 1) - 1 : (use.end_col or 1) - 1]
+                refs[index] = replace(
+                    refs[index], use=use, name=text if text.isidentifier() else refs[index].name
+                )
+        if obj.op == "cond" and not obj.outputs:
+            refs = [replace(ref, use=self.location(ref.node, None)) for ref in refs]
+        return refs
+
+    def _uses(self, node: Node) -> Iterator[tuple[int, Location]]:
+        """Where operands are written, by their index, if the user's own line calls the operator."""
+        location = self.location(node, None)
+        is_direct = any(map(is_users, node.sites[:2])) and location is not None
+        written = written_arguments(location, node.op) if location and is_direct else None
+        if location is None or written is None or node.op.startswith("__r") or node.call is None:
+            return
+        positional, keywords = written
+        if positional and ast.unparse(positional[0]).partition(".")[0] in ("torch", "F", "nn"):
+            positional = positional[1:]
+        if not is_users(node.sites[0]) and node.sites[0][0].co_name != node.op:
+            return
+        if len(positional) != len(node.args):
+            return
+        index = 0
+        for argument, expression in zip(
+            [*node.args, *node.kwargs.values()], [*positional, *map(keywords.get, node.kwargs)]
+        ):
+            pairs = [(argument, expression)]
+            if (
+                isinstance(expression, ast.List | ast.Tuple)
+                and type(argument) in (list, tuple)
+                and len(argument) == len(expression.elts)
+            ):
+                pairs = list(zip(argument, expression.elts))
+            for item, source in pairs:
+                if isinstance(item, Wire) and source and (use := span_within(location, source)):
+                    yield index, use
+                index += len(list(wires_in(item)))
+
+    def callees(self, obj: Node | Call, ctx: None) -> Iterable[Call]:
+        return obj.callees if isinstance(obj, Node) and self._flat is None else ()
+
+    def nodes(self, obj: Node | Call, ctx: None) -> Iterable[Node]:
+        if self._flat is not None:
+            return [node for node in self._flat if node.op != "call"]
+        return obj.nodes if isinstance(obj, Call) else ()
+
+    def parameters(self, obj: Node | Call, ctx: None) -> Iterator[Ref]:
+        if isinstance(obj, Call):
+            names = positional_names(obj.function)[bool(obj.kind) :]
+            positional = [(names[i] if i < len(names) else f"arg{i}", v) for i, v in enumerate(obj.node.args)]
+            for name, argument in (*positional, *obj.node.kwargs.items()):
+                for index, wire in enumerate(wires_in(argument)):
+                    yield self.reference(wire, name if wire is argument else f"{name}[{index}]")
+
+    def origin(self, ref: Ref, facet: Facet) -> Origin | None:
+        node: Node = ref.node
+        if node.results:
+            return Origin([(self.reference(wire), facet) for wire in node.results[ref.output]])
+        return rules.origin(node, ref.output, facet)
+
+    def reference(self, wire: Wire, name: str | None = None) -> Ref:
+        node = wire.node
+        if to_value(wire.type) != to_value(
+            node.outputs[wire.output]
+        ):  # changed behind our back, as by `.double()`
+            node = Node(node.op if node.call is None else "changed", None)
+            node.name, node.outputs = wire.node.name, [wire.type] * (wire.output + 1)
+        return Ref(node, output=wire.output, name=name)
+
+
+def positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

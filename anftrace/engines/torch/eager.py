@@ -1,0 +1,41 @@
+"""Tracing a real run."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+import torch._dynamo  # noqa: F401  Loaded now, so that what the block compiles runs eagerly too.
+
+from anftrace import explain
+from anftrace.engines._shared.files import Path
+from anftrace.engines.torch.graph import Call
+from anftrace.engines.torch.recorder import Recorder
+
+# More than one step of a large model needs, and a few megabytes.
+_REMEMBERED_NODES = 4096
+
+
+class Trace:
+    def __init__(self, dump: Path | None) -> None:
+        self._dump = dump
+
+    def __enter__(self) -> None:
+        here = sys._getframe(1)
+        root = Call(here.f_code.co_name, None, None, None, here.f_back)
+        self._recorder: Recorder | None = Recorder(root, _REMEMBERED_NODES)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(explain(dump=self._dump))
+            stack.enter_context(self._recorder.tracer.enter_evaluator(root))
+            stack.enter_context(self._recorder.following())
+            self._stack = stack.pop_all()
+
+    def __exit__(self, *exception: Any) -> None:
+        # The recorder holds the last failure, whose traceback holds the user's tensors.
+        recorder, self._recorder = self._recorder, None
+        try:
+            self._stack.__exit__(*exception)
+        finally:
+            if recorder:
+                recorder.failure = recorder.root.base = None

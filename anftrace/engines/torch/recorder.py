@@ -1,0 +1,276 @@
+"""Following a run: a function mode makes a node of each operator, and module hooks a frame of each module."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.overrides import TorchFunctionMode, redispatch_function
+
+from anftrace import Frame, Tracer, annotate
+from anftrace.engines.torch import private, rules
+from anftrace.engines.torch.adapter import TorchAdapter
+from anftrace.engines.torch.graph import Call, Node, Type, Wire, type_of
+from anftrace.engines.torch.sites import live_sites, raising_sites
+
+# These only read a tensor's type, and are half of all calls.
+_QUERIES = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "is_complex", "__len__"}
+_VIEWS = {"T", "mT", "H", "mH", "data", "real", "imag"}
+_COMPOSITES = {"multi_head_attention_forward"}  # written in Python, and worth following inside
+_PLAIN = {int, float, bool, str, type(None), type(...), torch.dtype}
+_MAX_ITEMS = 256
+_MAX_NESTING = 4
+
+
+class Recorder(TorchFunctionMode):
+    """Follows this thread. Only the last `memory` nodes keep their operands, so memory stays flat."""
+
+    def __init__(self, root: Call, memory: int) -> None:
+        super().__init__()
+        self.tracer = Tracer(TorchAdapter(), name="torch")
+        self.root = self.call = root
+        self.recent: deque[Node] = deque(maxlen=memory)
+        self.failure: tuple[BaseException, Frame] | None = None
+        self._wires: dict[int, tuple[weakref.ref[torch.Tensor], Wire]] = {}
+        self._paths: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
+        self._open: list[tuple[nn.Module, Call, Frame, Frame]] = []
+        self._thread = threading.get_ident()
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(register_module_forward_pre_hook(self._enter_module))
+            stack.enter_context(register_module_forward_hook(self._leave_module, always_call=True))
+            if "torch._dynamo" in sys.modules:  # Without it nothing has been compiled, and it loads slowly.
+                stack.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings(
+                    "ignore", r"Using `torch.compile\(module\)` when there are global hooks"
+                )
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.callback(self._abandon)
+            with self:
+                yield
+
+    def _abandon(self) -> None:
+        """PyTorch skips the forward hooks on Ctrl-C."""
+        if self._open:
+            self.tracer.leave(self._open[0][2])
+            self._open.clear()
+
+    def frame_for(self, root: Call) -> contextlib.AbstractContextManager[object]:
+        """A root without a name stands for a module, which gets its frame from the hooks."""
+        return self.tracer.enter_evaluator(root) if root.name else contextlib.nullcontext()
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "call")
+        if name == "__get__":
+            name = getattr(func.__self__, "__name__", "")
+            if name not in _VIEWS:
+                return func(self.stand_in(args[0]))
+        elif name in _QUERIES and len(args) == 1 and not kwargs:
+            return func(*args)
+        node = Node(name, self.call)
+        node.sites = live_sites(sys._getframe(1), self.call.base)
+        if name in _COMPOSITES:
+            func = self._inside(func, types)
+        return self.apply(node, func, args, kwargs or {})
+
+    def _inside(self, func: Any, types: Any) -> Callable[..., Any]:
+        def followed(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return redispatch_function(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+
+        return followed
+
+    def apply(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        node.args = [self.abstract(argument) for argument in args]
+        if kwargs:
+            node.kwargs = {key: self.abstract(argument) for key, argument in kwargs.items()}
+        self._remember(node)
+        with self.tracer.enter_node(node) as frame:
+            try:
+                is_cond = node.op == "cond" and isinstance(func, private.HigherOrderOperator)
+                result = self.cond(node, *args) if is_cond else self.execute(node, func, args, kwargs)
+            except Exception as error:
+                self._note_failure(error, frame)
+                raise
+        self._note_results(node, result)
+        return result
+
+    def execute(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return func(*args, **kwargs)
+
+    def stand_in(self, tensor: Any) -> Any:
+        """What an operator is given in place of this tensor."""
+        return tensor
+
+    def cond(self, node: Node, condition: Any, then: Any, otherwise: Any, operands: Sequence[Any]) -> Any:
+        return self.branch(node, then if condition else otherwise, operands)
+
+    def branch(self, node: Node, function: Any, operands: Sequence[Any]) -> Any:
+        caller, arguments = self.call, Node("call", self.call)
+        arguments.args, arguments.sites = self.abstract(list(operands)), node.sites
+        self.call = Call(
+            getattr(function, "__name__", "branch"), caller.path, function, arguments, sys._getframe()
+        )
+        node.callees = [*node.callees, self.call]
+        try:
+            with self.tracer.enter_evaluator(self.call), contextlib.nullcontext() if node.recorded else self:
+                try:
+                    return function(*operands)
+                except Exception as error:
+                    self.note_raise(error)
+                    raise
+        finally:
+            self.call.base, self.call = None, caller
+
+    def wire(self, tensor: torch.Tensor) -> Wire:
+        type_ = type_of(tensor)
+        known = self._wires.get(id(tensor))
+        if known is None:
+            return self.introduce(tensor, "weight" if isinstance(tensor, nn.Parameter) else "input", "tensor")
+        wire = known[1]
+        return wire if wire.type is type_ or _is_same(wire.type, type_) else wire._replace(type=type_)
+
+    def introduce(self, tensor: torch.Tensor, op: str, name: str) -> Wire:
+        """Name a tensor that no operator here has made."""
+        node = Node(op, None)
+        node.name, node.outputs = name, [type_of(tensor)]
+        return self._tie(tensor, Wire(node, 0, node.outputs[0]))
+
+    def adopt(self, model: nn.Module, path: str = "") -> None:
+        """Learn the names of a model's modules and weights."""
+        for name, module in model.named_modules(prefix=path):
+            if module not in self._paths:
+                name = self._paths[module] = name.replace("_orig_mod", "").replace("..", ".").strip(".")
+                state = vars(module)
+                for held in (state["_parameters"], state["_buffers"], state):
+                    for key, tensor in held.items():
+                        if isinstance(tensor, torch.Tensor) and not nn.parameter.is_lazy(tensor):
+                            self.introduce(tensor, "weight", f"{name}.{key}".lstrip("."))
+
+    def _tie(self, tensor: torch.Tensor, wire: Wire) -> Wire:
+        key, wires = id(tensor), self._wires
+        wires[key] = weakref.ref(tensor, lambda _: wires.pop(key, None)), wire
+        return wire
+
+    def abstract(self, value: Any, depth: int = 0) -> Any:
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, torch.Tensor):
+            return self.wire(value)
+        if isinstance(value, slice):
+            return slice(
+                *(b if b is None or type(b) is int else ... for b in (value.start, value.stop, value.step))
+            )
+        if isinstance(value, list | tuple | dict) and len(value) <= _MAX_ITEMS and depth < _MAX_NESTING:
+            if isinstance(value, dict):
+                return {
+                    key: self.abstract(item, depth + 1) for key, item in value.items() if type(key) is str
+                }
+            items = [self.abstract(item, depth + 1) for item in value]
+            return items if isinstance(value, list) else tuple(items)
+        return type(value)
+
+    def _remember(self, node: Node) -> None:
+        if len(self.recent) == self.recent.maxlen:
+            self.recent[0].forget()
+        self.recent.append(node)
+        self.call.nodes.append(node)
+
+    def _note_results(self, node: Node, result: Any) -> None:
+        results = result if isinstance(result, list | tuple) else (result,)
+        outputs = node.outputs = []
+        for tensor in results:
+            if isinstance(tensor, torch.Tensor):
+                type_, known = type_of(tensor), self._wires.get(id(tensor))
+                # An update in place leaves a tensor what it was: a weight stays that weight.
+                if known is None or not _is_same(known[1].type, type_):
+                    self._tie(tensor, Wire(node, len(outputs), type_))
+                outputs.append(type_)
+
+    def _note_failure(self, error: BaseException, frame: Frame) -> None:
+        if self.failure is None or self.failure[0] is not error:
+            self.failure = error, frame
+            clash = rules.explain(frame.obj, error)
+            annotate(error, code=clash.code, blame=clash.blame)
+
+    def note_raise(self, error: BaseException, module: nn.Module | None = None) -> None:
+        """Make a node of an error that no operator raised, such as an `assert` or a module's own check."""
+        if self.failure is not None and self.failure[0] in (error, error.__cause__):
+            return
+        node = Node("raise", self.call)
+        node.name, node.sites = type(error).__name__, raising_sites(error.__traceback__)
+        node.args, node.kwargs = self.call.node.args, self.call.node.kwargs
+        if isinstance(module, nn.RNNBase):
+            node.name, node.op = None, "rnn_module"
+            node.args, node.kwargs = rules.recurrent_arguments(module, node, self.wire), {}
+        self._remember(node)
+        frame = self.tracer.enter_node(node)
+        self._note_failure(error, frame)
+        self.tracer.leave(frame, error)
+
+    def _enter_module(self, module: nn.Module, args: Sequence[Any]) -> None:
+        if threading.get_ident() != self._thread or torch.compiler.is_dynamo_compiling():
+            return
+        base, kwargs = private.hooked_call()
+        with private.no_function_modes():
+            self.open_module(module, args, kwargs, base)
+
+    def open_module(
+        self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], base: FrameType
+    ) -> None:
+        caller, kind = self.call, type(module).__name__
+        if module not in self._paths:
+            self.adopt(module, f"{caller.path}.{kind}" if caller.path else kind if self._open else "")
+        node = Node("call", caller)
+        node.sites = live_sites(base, caller.base)
+        node.args = [self.abstract(argument) for argument in args]
+        node.kwargs = {key: self.abstract(argument) for key, argument in kwargs.items()}
+        path = self._paths[module]
+        call = Call(path or kind, path, type(module).forward, node, base)
+        call.kind, node.name, node.callees = kind, call.name, (call,)
+        self._remember(node)
+        # A model that is checked on its own is called from no line of the user's.
+        outer = self.tracer.enter_node(node) if caller.name else None
+        inner = self.tracer.enter_evaluator(call)
+        self._open.append((module, caller, outer or inner, inner))
+        self.call = call
+
+    def _leave_module(self, module: nn.Module, _args: Any, result: Any) -> None:
+        if threading.get_ident() != self._thread or torch.compiler.is_dynamo_compiling():
+            return
+        if not self._open or self._open[-1][0] is not module:
+            return
+        _, caller, outer, inner = self._open.pop()
+        error = private.hooked_error()
+        if error is not None:
+            with private.no_function_modes():
+                self.note_raise(error, module)
+        elif known := self._wires.get(id(result)):
+            self.call.node.outputs = [known[1].type]
+        self.call.base, self.call = None, caller
+        self.tracer.leave(inner, error)
+        if outer is not inner:
+            self.tracer.leave(outer, error)
+
+
+def _is_same(a: Type, b: Type) -> bool:
+    """Without comparing sizes that depend on data, which would raise."""
+    if a[0] is not b[0] or a[1] is None or b[1] is None or len(a[1]) != len(b[1]):
+        return False
+    return all(m == n if type(m) is type(n) is int else type(m) is type(n) for m, n in zip(a[1], b[1]))

@@ -1,0 +1,116 @@
+"""Why an operator failed, and where its result's sizes came from. Rules run only for a report."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import torch
+
+from anftrace import Facet, Origin
+from anftrace.engines._shared.origins import tensor_origin
+from anftrace.engines._shared.sizes import Clash, Shape, Source, Unknown
+from anftrace.engines.torch.graph import Node, Wire, to_value
+from anftrace.engines.torch.rehearsal import is_about_dtypes
+from anftrace.engines.torch.rules import layers, layout
+from anftrace.engines.torch.rules.layers import recurrent_arguments
+from anftrace.engines.torch.rules.layout import misfit
+from anftrace.engines.torch.rules.table import RULES, Rule, Tensor
+
+__all__ = [
+    "explain",
+    "first_line",
+    "layers",
+    "layout",
+    "misfit",
+    "origin",
+    "plain_name",
+    "recurrent_arguments",
+]
+
+_SPELLINGS = {"rsub": "sub", "rdiv": "div", "rpow": "pow", "floordiv": "floor_divide", "mod": "remainder"}
+_SPELLINGS |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not"}
+_SPELLINGS |= {"iand": "bitwise_and", "ior": "bitwise_or", "ixor": "bitwise_xor"}
+_CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "bool", "to_copy"}
+
+
+def plain_name(op: str) -> str:
+    name = op.strip("_")
+    return _SPELLINGS.get(name, name)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:400] or type(error).__name__
+
+
+@functools.lru_cache(maxsize=1024)
+def _rule(name: str) -> Rule | None:
+    packet = None if name in RULES else getattr(torch.ops.aten, name, None)
+    overloads = [getattr(packet, overload) for overload in getattr(packet, "overloads", tuple)()]
+    return layout.pointwise if any(torch.Tag.pointwise in o.tags for o in overloads) else RULES.get(name)
+
+
+def _apply(node: Node) -> tuple[Shape, ...]:
+    """The shapes that the node's rule gives, if it has one that fits these arguments. Raises `Clash`."""
+    operands = itertools.count()
+
+    def argument(value: Any) -> Any:
+        if isinstance(value, Wire):
+            return Tensor(next(operands), to_value(value.type))
+        if isinstance(value, dict):
+            return {key: argument(item) for key, item in value.items()}
+        return type(value)(map(argument, value)) if isinstance(value, list | tuple) else value
+
+    function = _rule(plain_name(node.op))
+    args, kwargs = argument(list(node.args)), argument(dict(node.kwargs))
+    if "axis" in kwargs:
+        kwargs["dim"] = kwargs.pop("axis")
+    try:
+        result = function(*args, **kwargs) if function else None
+    except (Unknown, TypeError, AttributeError, ValueError, LookupError, ZeroDivisionError):
+        return ()  # PyTorch takes more forms of arguments than a rule knows.
+    return () if result is None else result if isinstance(result, tuple) else (result,)
+
+
+def explain(node: Node, error: BaseException) -> Clash:
+    """Our words for a failure where a rule sees it, else PyTorch's."""
+    name = plain_name(node.op).removesuffix("_module")
+    if isinstance(error, Clash):
+        return error
+    values = [to_value(wire.type) for wire in node.operands]
+    if values and is_about_dtypes(error) and node.op != "raise":
+        firsts = {value.dtype: index for index, value in reversed(list(enumerate(values)))}
+        dtypes = " and ".join(sorted(firsts, key=firsts.__getitem__))
+        blame: list[Source] = [(index, "dtype") for index in sorted(firsts.values())]
+        code = "dtype.mismatch" if len(firsts) > 1 else "dtype.unsupported"
+        return Clash(f"`{name}` can't take {dtypes}: {first_line(error)}", *blame, code=code)
+    try:
+        _apply(node)
+    except Clash as clash:
+        clash.code = clash.code or f"shape.{name.lower()}"
+        return clash
+    if node.op == "raise":
+        return Clash(first_line(error), code=type(error).__name__)
+    return Clash(first_line(error), code=f"torch.{name}")
+
+
+def origin(node: Node, output: int, facet: Facet) -> Origin | None:
+    if node.call is None or facet == "count" or output >= len(node.outputs):
+        return None
+    result, operands = to_value(node.outputs[output]), [to_value(wire.type) for wire in node.operands]
+    if facet == "dtype":
+        if plain_name(node.op) in _CASTS or node.kwargs.get("dtype") is not None:
+            return Origin([(1, facet)] if len(operands) == 2 else [])
+        return Origin([(i, facet) for i, operand in enumerate(operands) if operand.dtype == result.dtype])
+    try:
+        found = _apply(node)
+    except Clash:
+        return None
+    if not found:
+        return None if operands else Origin()
+    shape = found[min(output, len(found) - 1)]
+    # A rule that disagrees with PyTorch has misread the call, and is not to be believed.
+    if [size.value for size in shape] != list(result.shape or ()):
+        return None
+    return tensor_origin(facet, shape, None, operands)

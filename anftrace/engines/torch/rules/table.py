@@ -1,0 +1,61 @@
+"""Operands as a rule sees them, and the table of rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from anftrace import Value
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, axes_of
+
+Rule = Callable[..., Shape | tuple[Shape, ...] | None]
+_Rule = TypeVar("_Rule", bound=Rule)
+RULES: dict[str, Rule] = {}
+
+
+class Tensor(NamedTuple):
+    operand: int
+    value: Value
+
+    @property
+    def axes(self) -> Shape:
+        return axes_of(self.operand, self.value.shape)
+
+    def ranked(self, *ranks: int) -> Shape:
+        if len(self.axes) not in ranks:
+            wanted = " or ".join(map(str, ranks))
+            raise Clash(
+                f"{self.value} has rank {len(self.axes)}, but must have rank {wanted}", (self.operand, "rank")
+            )
+        return self.axes
+
+
+def rule(names: str) -> Callable[[_Rule], _Rule]:
+    """Register a rule, which takes the operator's own arguments and returns the shape of its result.
+
+    PyTorch decides whether a call fails, and what it gives. A rule only says why, and where sizes came from.
+    """
+
+    def register(function: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(names.split(), function))
+        return function
+
+    return register
+
+
+def numbers(*given: Any) -> list[int]:
+    """Integers that may come one by one or in a list."""
+    items = given[0] if len(given) == 1 and type(given[0]) in (list, tuple) else given
+    if not all(type(item) is int for item in items):
+        raise Unknown
+    return list(items)
+
+
+def sizes(*given: Any) -> Shape:
+    """Plain integers, which don't remember a tensor that they were read from."""
+    return [Size(number) for number in numbers(*given)]
+
+
+def per_axis(given: Any, count: int) -> list[int]:
+    values = numbers(given)
+    return values * count if len(values) == 1 else values

@@ -1,0 +1,142 @@
+"""Where an operator was called from. A run notes instructions; only a report turns them into spans."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import linecache
+import os
+import warnings
+from collections.abc import Sequence
+from types import CodeType, FrameType, TracebackType
+
+import torch
+
+import anftrace
+from anftrace import Location
+from anftrace.engines.torch.graph import Site
+
+_OURS, _TORCH = (os.path.join(os.path.dirname(package.__file__ or ""), "") for package in (anftrace, torch))
+_MAX_SITES = 8
+
+
+@functools.lru_cache(maxsize=4096)
+def _owner(file: str) -> str:
+    if file.startswith(_OURS) or file.endswith(("contextlib.py", os.path.join("torch", "overrides.py"))):
+        return "machinery"
+    return "torch" if file.startswith(_TORCH) else "library" if Location(file).in_library else "user"
+
+
+def is_users(site: Site) -> bool:
+    return _owner(site[0].co_filename) == "user"
+
+
+def is_outside_torch(site: Site) -> bool:
+    return _owner(site[0].co_filename) != "torch"
+
+
+def live_sites(frame: FrameType | None, base: FrameType | None) -> list[Site]:
+    """From `frame` outwards to `base`. Of PyTorch's own frames only the innermost counts."""
+    sites: list[Site] = []
+    while frame is not None and frame is not base and len(sites) < _MAX_SITES:
+        owner = _owner(frame.f_code.co_filename)
+        if owner != "machinery" and (owner != "torch" or not sites):
+            sites.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return sites
+
+
+def raising_sites(traceback: TracebackType | None) -> list[Site]:
+    sites: list[Site] = []
+    while traceback is not None:
+        sites.append((traceback.tb_frame.f_code, traceback.tb_lasti))
+        traceback = traceback.tb_next
+    sites = [site for site in reversed(sites) if _owner(site[0].co_filename) != "machinery"]
+    outer = [site for site in sites[1:] if is_outside_torch(site)]
+    return (sites[:1] + outer)[:_MAX_SITES]
+
+
+def locate(sites: Sequence[Site]) -> Location | None:
+    """The innermost site that isn't PyTorch's own, if there is one, with the others as its callers."""
+    location = None
+    for site in reversed([site for site in sites if is_outside_torch(site)] or sites):
+        location = _span(site, location)
+    return location
+
+
+def _span(site: Site, caller: Location | None) -> Location:
+    code, instruction = site
+    file = code.co_filename
+    position = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None))
+    line, end_line, col, end_col = position
+    linecache.checkcache(file)
+    source = linecache.getlines(file)
+    lines = source[line - 1 : end_line] if line else []
+    if lines and is_users(site) and os.path.isfile(file) and position not in _positions("".join(source)):
+        caveat = "the file has changed since it was imported, so this may be another line"
+        return Location(file, line, function=code.co_name, caller=caller, caveat=caveat)
+    if not lines or col is None or end_col is None:
+        return Location(file, line or code.co_firstlineno, function=code.co_name, caller=caller)
+    if len(lines) > 1 and lines[0].rstrip().endswith(":"):  # Python 3.11 gives a whole `if` for its test.
+        lines, end_line, end_col = lines[:1], line, len(lines[0].rstrip().encode(errors="replace")) - 1
+    first, last = _column(lines[0], col), _column(lines[-1], end_col)
+    return Location(
+        file, line, first, end_line, last, text="".join(lines), function=code.co_name, caller=caller
+    )
+
+
+def _column(line: str, offset: int) -> int:
+    return len(line.encode(errors="replace")[:offset].decode(errors="ignore")) + 1
+
+
+@functools.lru_cache(maxsize=8)
+def _positions(source: str) -> set[tuple[int | None, ...]]:
+    """The span of every instruction that the source compiles to today."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pending = [compile(source, "<source>", "exec", dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return set()
+    found: set[tuple[int | None, ...]] = set()
+    for code in pending:
+        found.update(code.co_positions())
+        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return found
+
+
+def written_arguments(
+    location: Location, op: str
+) -> tuple[list[ast.expr], dict[str | None, ast.expr]] | None:
+    """The expressions for an operator's arguments, if this span is a plain use of that operator."""
+    if not (location.text and location.line and location.col and location.end_col):
+        return None
+    lines = location.text.rstrip("\n").split("\n")
+    lines[-1] = lines[-1][: location.end_col - 1]
+    lines[0] = " " * len(lines[0][: location.col - 1].encode()) + lines[0][location.col - 1 :]
+    try:  # On a line of its own in parentheses, the expression keeps its columns.
+        with warnings.catch_warnings(action="ignore"):
+            expression = ast.parse("(\n" + "\n".join(lines) + ")", mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+    match expression:
+        case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]):
+            return [left, right], {}
+        case ast.Call(ast.Attribute(_, name) | ast.Name(name) as callee, arguments, keywords) if name == op:
+            receiver = [callee.value] if isinstance(callee, ast.Attribute) else []
+            return receiver + arguments, {keyword.arg: keyword.value for keyword in keywords}
+    return None
+
+
+def span_within(location: Location, expression: ast.expr) -> Location | None:
+    """The span of an expression that `written_arguments` gave."""
+    lines = (location.text or "").split("\n")
+    index = expression.lineno - 2
+    if expression.end_lineno != expression.lineno or not location.line:
+        return None
+    first, last = (
+        _column(lines[index], offset or 0) for offset in (expression.col_offset, expression.end_col_offset)
+    )
+    return Location(
+        location.file, location.line + index, first, location.line + index, last, text=lines[index]
+    )

@@ -1,0 +1,110 @@
+"""From what the user named to something that can be called."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import logging
+import operator
+import os
+import sys
+import traceback
+import types
+import warnings
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from anftrace import InputError
+from anftrace.engines._shared.files import read_bytes
+from anftrace.engines._shared.inputs import listed
+from anftrace.engines._shared.python_files import parse_python, split_target
+
+_MAX_ARCHIVE_BYTES = 1 << 40
+
+
+@contextlib.contextmanager
+def opened(target: object) -> Iterator[Any]:
+    """A module, a function or an exported program. A file's folder is importable meanwhile."""
+    with contextlib.ExitStack() as stack:
+        if isinstance(target, str | os.PathLike):
+            name = os.fspath(target)
+            is_archive = (
+                name.lower().endswith(".pt2") or zipfile.is_zipfile(name)
+                if os.path.isfile(name)
+                else name.lower().endswith(".pt2")
+            )
+            target = _load_program(name) if is_archive else _import(*split_target(name), stack)
+        if isinstance(target, type):
+            with _users_code(f"{target.__name__}() can't be built without arguments, or failed"):
+                target = target()
+        if isinstance(target, torch.jit.ScriptModule):
+            raise InputError(
+                "a TorchScript module hides its operators; give the module that it was made from"
+            )
+        if not callable(target) and not isinstance(target, torch.export.ExportedProgram):
+            raise InputError(f"the target is a {type(target).__name__}, and no module, function or class")
+        yield target
+
+
+@contextlib.contextmanager
+def _users_code(failure: str, file: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        lines = [
+            line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file
+        ]
+        place = f" on line {lines[-1]}" if lines else ""
+        raise InputError(f"{failure}{place}: {type(error).__name__}: {error!s:.300}") from None
+
+
+def _import(path: str, name: str, stack: contextlib.ExitStack) -> Any:
+    text, tree = parse_python(path)
+    # Under its own name it could hide a real package, and as `__main__` it would start training.
+    module = types.ModuleType("_anftrace_target")
+    module.__file__ = path
+    folder = os.path.dirname(os.path.abspath(path))
+    sys.path.insert(0, folder)
+    stack.callback(lambda: sys.path.remove(folder) if folder in sys.path else None)
+    sys.modules[module.__name__] = module
+    stack.callback(sys.modules.pop, module.__name__, None)
+    # Python can't read every encoding that we can, and reports show the text that really ran.
+    linecache.cache[path] = len(text), None, [f"{line}\n" for line in text.split("\n")], path
+    stack.callback(linecache.cache.pop, path, None)
+    arguments, sys.argv = sys.argv, [path]
+    try:
+        with _users_code(f"importing {path} failed", path):
+            exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.argv = arguments
+    try:
+        return operator.attrgetter(name)(module)
+    except AttributeError:
+        known = [
+            key
+            for key, value in vars(module).items()
+            if isinstance(value, nn.Module)
+            or (callable(value) and getattr(value, "__module__", "") == module.__name__)
+        ]
+        raise InputError(f"{path} defines no `{name}`; it has {listed(known)}") from None
+
+
+def _load_program(path: str) -> torch.export.ExportedProgram:
+    read_bytes(path, _MAX_ARCHIVE_BYTES, start_only=True)
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not an exported program, or it is cut short")
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)  # A bad archive is logged with a whole traceback.
+    try:
+        with (
+            _users_code(f"{path} can't be loaded"),
+            warnings.catch_warnings(action="ignore"),
+            open(path, "rb") as file,
+        ):
+            return torch.export.load(file)
+    finally:
+        logging.disable(disabled)

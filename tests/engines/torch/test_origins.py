@@ -1,0 +1,36 @@
+"""Each rule explains the shape that PyTorch really gives, and names the input axes that decide it."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from anftrace.engines import torch as engine
+
+EXPRESSIONS = """
+    x.relu() * 2; 1 - x; x.flatten(1); x.view(2, -1); x.permute(0, 2, 3, 1); x.transpose(1, 3); x.mT
+    x.mean((2, 3), keepdim=True); x.max(1)[0]; x[:, 1:, None, ::2]; x[..., 0]; x.unsqueeze(1).squeeze(1)
+    torch.cat([x, x], 2); torch.stack([x, x], -1); x.chunk(2, 2)[1]; x.split(3, 3)[0]; x.unbind(1)[0]
+    x.softmax(1).half()
+    x.repeat(1, 2, 1, 1); x[:, :1].expand(-1, 5, -1, -1); x.unflatten(1, (2, -1)); x @ x.mT; x.movedim(1, -1)
+    torch.einsum("bchw,bcvw->bhv", x, x); F.pad(x, (1, 2)); F.interpolate(x, scale_factor=1.5)
+    F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.avg_pool2d(x, 2); F.adaptive_avg_pool2d(x, (None, 2))
+    F.conv2d(x, torch.ones(5, 4, 3, 3), stride=2); F.conv_transpose2d(x, torch.ones(4, 5, 3, 3), stride=2)
+    F.pixel_shuffle(x, 2); F.group_norm(x, 2); F.scaled_dot_product_attention(x, x, x); x.topk(2, dim=1)[0]
+    nn.GRU(4, 3)(x.flatten(2).mT)[0]; torch.where(x > 0, x, 0); x.masked_fill(x > 0, 1); x.narrow(1, 0, 2)
+"""
+
+
+@pytest.mark.parametrize("expression", [e.strip() for e in EXPRESSIONS.strip().replace("\n", ";").split(";")])
+def test_an_axis_that_moves_with_the_input_names_it(expression):
+    compute = eval(f"lambda x: {expression}", {"torch": torch, "F": F, "nn": nn})
+    before, after = compute(torch.ones(2, 4, 8, 10)).shape, compute(torch.ones(2, 4, 12, 10)).shape
+    for axis, (old, new) in enumerate(zip(before, after)):
+
+        def probed(x, axis=axis):
+            result = compute(x)
+            return result.split([999], axis)
+
+        steps = engine.snapshot(probed, ["[2,4,8,10]"]).diagnostics[0].origins[0].steps
+        assert all(step.effect != "unknown" for step in steps)
+        assert old == new or ("x", 2) in [(step.name, step.index) for step in steps]
