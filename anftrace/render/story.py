@@ -65,8 +65,10 @@ def _shared_story(lineages: Sequence[Lineage]) -> Story:
 def _baked_in(one: Lineage, other: Lineage) -> Story | None:
     """The classic export mistake: a constant holds a size that the model lets vary."""
     for fixed, free in ((one, other), (other, one)):
-        if len(fixed.steps) == 1 and free.steps and not any(step.effect == "changed" for step in free.steps):
-            constant, source = fixed.steps[0], _main_path(free.steps, free.steps[0])[0]
+        if not fixed.steps or not free.steps or any(step.effect == "changed" for step in free.steps):
+            continue
+        if all(step.effect == "moved" for step in fixed.steps[:-1]):
+            constant, source = fixed.steps[-1], _main_path(free.steps, free.steps[0])[0]
             open_axes = str(source.attributes.get("dynamic axes", "")).split(",")
             if constant.op == "constant" and source.facet == "axis" and str(source.index) in open_axes:
                 sentence = f"{_size(fixed)} is fixed in {_who(constant)}, but {_places([source])} is dynamic"
@@ -104,7 +106,8 @@ def _unchanged(subject: str, start: Step, last: Step) -> Story:
         sentence += ", and can't be followed further" if start.op not in SOURCE_OPS else ""
     else:
         sentence = f"{'rank ' * (start.facet == 'rank')}{subject} is set by {_who(start)}"
-    if (last.facet, last.index) == (start.facet, start.index):
+    is_packed = last.value is not None and last.value.kind == "sequence"
+    if is_packed or (last.facet, last.index) == (start.facet, start.index):
         return Story(sentence, _worth_showing(start))
     verb = "moved to" if start.facet == last.facet else "used as"
     shown = _worth_showing(last)
@@ -118,6 +121,10 @@ def _main_path(steps: Sequence[Step], last: Step) -> list[Step]:
         reaches_input[index] = step.op == "input" or any(reaches_input[source] for source in step.sources)
     path = [last]
     while sources := path[-1].sources:
+        step = path[-1]
+        # A size that was only moved is its source's own. Other sources merely had a say.
+        copied = tuple(s for s in sources if step.effect == "moved" and steps[s].size == step.size)
+        sources = sources[: step.terms] or copied or sources
         path.append(steps[next((source for source in sources if reaches_input[source]), sources[0])])
     return path[::-1]
 
@@ -152,6 +159,8 @@ def _parts(steps: Sequence[Step], parts: Sequence[Step]) -> str:
     paths = [_main_path(steps, part) for part in parts]
 
     def route(path: list[Step]) -> tuple[str, str | None]:
+        if path[0].size == path[-1].size:
+            return path[0].name, None
         return path[0].name, next((step.name for step in reversed(path) if step.effect == "changed"), None)
 
     runs = [(changer, list(run)) for (_, changer), run in groupby(paths, route)]

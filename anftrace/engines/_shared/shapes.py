@@ -131,27 +131,44 @@ def reshape(shape: Shape, target: Shape) -> Shape:
         and want.number is not None
         and (want.number == 0 or have.number % want.number)
     ):
-        raise Clash(
-            f"{clash}: {have} elements are not a multiple of {want}", *_misfit(shape, given, free=True)
-        )
+        raise Clash(f"{clash}: {have} elements are not a multiple of {want}", *_misfit(shape, given, free[0]))
     # A size of the target that is a copy of an axis cancels it, even where neither is known.
     rest = list(shape)
     for size in list(given):
         if twin := next((axis for axis in rest if axis is size), None):
             rest.remove(twin)
             given.remove(size)
-    filled = product(rest) // product(given) if given else product(rest)
+    # Sizes that stay as they are cancel in the formula. They remain sources, as they may be equal by chance.
+    kept: Shape = []
+    for end, most in ((0, free[0]), (-1, len(target) - free[0] - 1)):
+        for _ in range(most):
+            if len(rest) < 2 or not given or not rest[end].number or rest[end].number != given[end].number:
+                break
+            kept += [rest.pop(end), given.pop(end)]
+    filled = also_from(product(rest) // product(given) if given else product(rest), *kept)
     return [filled if index in free else size for index, size in enumerate(target)]
 
 
-def _misfit(shape: Shape, target: Shape, *, free: bool = False) -> list[Size | Source]:
-    """What to blame for a reshape: the sizes that are left once the ends that agree are set aside."""
+def _misfit(shape: Shape, target: Shape, free: int | None = None) -> list[Size | Source]:
+    """What to blame for a reshape: the sizes that are left once the ends that agree are set aside.
+
+    `free` is where a -1 was taken out of the target.
+    """
     have, want = list(shape), list(target)
-    for _ in range(0 if free else 2):
+    for _ in range(2 if free is None else 0):
         while match := _matching_start(have, want):
             have, want = have[match[0] :], want[match[1] :]
         have, want = have[::-1], want[::-1]
-    return [*(have if len(have) == 1 else [(0, "count")]), *(want or target)]
+    for size in () if free is None else reversed(target):
+        twin = next((axis for axis in reversed(have) if axis.value == size.value), None)
+        if twin and len(have) > 1 and len(want) > 1:
+            have.remove(twin)
+            want.remove(size)
+    is_narrowed = len(have) < len(shape) or len(have) == 1
+    have = [size for size in have if size.value != 1] or have
+    if free is not None and is_narrowed and (len(have), len(want)) == (2, 1):
+        have = have[:1] if target.index(want[0]) < free else have[1:]  # The -1 takes the other.
+    return [*(have if is_narrowed and len(have) <= 2 else [(0, "count")]), *(want or target)]
 
 
 def _matching_start(have: Shape, want: Shape) -> tuple[int, int] | None:

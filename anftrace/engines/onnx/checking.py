@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections.abc import Mapping
@@ -15,12 +16,15 @@ from anftrace.engines._shared.help import with_checked_help
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
 from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.onnx.adapter import reference
+from anftrace.engines.onnx.child import Child
 from anftrace.engines.onnx.declarations import Trust
 from anftrace.engines.onnx.graph import Scope, Source
 from anftrace.engines.onnx.loading import refused_at_load
 from anftrace.engines.onnx.model import Model, load
 from anftrace.engines.onnx.types import from_proto, from_value, to_value
 from anftrace.engines.onnx.walk import Walk
+
+_SECONDS_FOR_HELP = 1.0
 
 
 class Job:
@@ -43,14 +47,16 @@ class Job:
         filled = fill_symbols(values | {f"\0{name}": value for name, value in self.declared.items()}, dims)
         self.inputs = {name: filled[name] for name in values}
 
-    def walk(self, inputs: Mapping[str, Value], collector: Collector | None) -> tuple[Walk, Scope]:
+    def walk(
+        self, inputs: Mapping[str, Value], collector: Collector | None, child: Child | None = None
+    ) -> tuple[Walk, Scope]:
         trust: Trust = "all" if inputs == self.declared else "parameters"
         if any(overrides(self.declared[name], value) for name, value in inputs.items()):
             trust = "dtypes"
         if any(value.dtype != self.declared[name].dtype for name, value in inputs.items()):
             trust = "nothing"
         refused = functools.cache(lambda: refused_at_load(self.model))
-        walk = Walk(self.model, collector, trust=trust, refused_at_load=refused)
+        walk = Walk(self.model, collector, trust=trust, refused_at_load=refused, child=child)
         sources = [
             Source(
                 name,
@@ -62,22 +68,29 @@ class Job:
         ]
         return walk, walk.run(sources)
 
-    def passes(self, inputs: Mapping[str, Value]) -> bool:
-        walk, _ = self.walk(inputs, None)
+    def passes(self, inputs: Mapping[str, Value], child: Child) -> bool:
+        walk, _ = self.walk(inputs, None, child)
         return not walk.errors and not walk.undecided
 
 
 def check(target: Path | ModelProto, inputs: Inputs, dims: Mapping[str, int] | None) -> Report:
     job = Job(load(target), inputs, dims)
+    with contextlib.closing(Child()) as child:  # One process serves the check and every try for help.
+        return _checked(job, child)
+
+
+def _checked(job: Job, child: Child) -> Report:
     collector = Collector()
     started = time.process_time()
-    job.walk(job.inputs, collector)
+    job.walk(job.inputs, collector, child)
     cost = time.process_time() - started
     for name, value in job.inputs.items():
         if overrides(job.declared[name], value):
             message = override_note(name, job.declared[name], value)
             collector.add(message, severity="note", code="input.override")
-    return with_checked_help(collector.report(), job.inputs, job.passes, cost=cost, declared=job.declared)
+    child.hurry(_SECONDS_FOR_HELP)
+    passes = functools.partial(job.passes, child=child)
+    return with_checked_help(collector.report(), job.inputs, passes, cost=cost, declared=job.declared)
 
 
 def snapshot(

@@ -47,6 +47,10 @@ class Child:
             alarm.cancel()
             self._seconds_left -= time.monotonic() - start
 
+    def hurry(self, seconds: float) -> None:
+        """Give all further questions no more than this together."""
+        self._seconds_left = min(self._seconds_left, seconds)
+
     def close(self) -> None:
         process, self._process = self._process, None
         if process:

@@ -52,8 +52,7 @@ def loop(walk: Walk, step: Step) -> Sequence[Type]:
         counter = _parameter(scope, 0, Type(DTYPE_NUMBERS["i64"], _declared(scope, 0).shape))
         condition = _parameter(scope, 1, Type(DTYPE_NUMBERS["bool"], _declared(scope, 1).shape, None))
         arguments = [
-            _parameter(scope, 2 + i, wire[2]._replace(elements=None), Feed([wire]))
-            for i, wire in enumerate(state)
+            _parameter(scope, 2 + i, wire[2].without_values(), Feed([wire])) for i, wire in enumerate(state)
         ]
         proceed, *results = _run(walk, step, scope, [counter, condition, *arguments])
         if proceed[2].dtype not in (0, DTYPE_NUMBERS["bool"]):
@@ -79,9 +78,7 @@ def loop(walk: Walk, step: Step) -> Sequence[Type]:
         ):
             final = initial if never_runs else carried
             break
-        widened = [
-            widen(before[2], after[2]._replace(elements=None)) for before, after in zip(arguments, carried)
-        ]
+        widened = [widen(before[2], after[2].without_values()) for before, after in zip(arguments, carried)]
         if widened == [wire[2] for wire in arguments]:
             final = [(wire[0], wire[1], type_) for wire, type_ in zip(carried, widened)]
             break
@@ -135,7 +132,7 @@ def scan(walk: Walk, step: Step) -> Sequence[Type]:
         _stacked(wire, _item(attributes, "scan_output_axes", index), length.value)
         for index, wire in enumerate(results[carried:])
     ]
-    outputs = [wire[2]._replace(elements=None) for wire in wires[:carried]]
+    outputs = [wire[2].without_values() for wire in wires[:carried]]
     if is_batched:
         batch = (wires[-1][2].shape or (None,))[0]
         return outputs + [Type(t.dtype, None if t.shape is None else (batch, *t.shape)) for t, _ in stacked]

@@ -15,7 +15,16 @@ from anftrace.engines.onnx.op import Known, Op, Output
 from anftrace.engines.onnx.probe import probe
 from anftrace.engines.onnx.runtime import RuntimeSignature
 from anftrace.engines.onnx.schema import Signature
-from anftrace.engines.onnx.types import UNKNOWN, Outcome, Type, from_proto, is_small, to_array, to_proto
+from anftrace.engines.onnx.types import (
+    UNKNOWN,
+    Outcome,
+    Type,
+    from_proto,
+    is_small,
+    item_rank,
+    to_array,
+    to_proto,
+)
 
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
 
@@ -43,9 +52,9 @@ def apply_rule(node: NodeProto, op: Op) -> list[Known | None]:
 class Inference:
     """Holds what is worth remembering during one check."""
 
-    def __init__(self, ir_version: int, *, only_onnx: bool = False) -> None:
+    def __init__(self, ir_version: int, *, only_onnx: bool = False, child: Child | None = None) -> None:
         self._ir_version, self._only_onnx = ir_version, only_onnx
-        self.child = Child()
+        self.child = child or Child()
         self._encoded: dict[Type, bytes] = {}
         self._decoded: dict[bytes, Type] = {}
 
@@ -140,8 +149,13 @@ def _needs_probe(
 
 
 def _merged(theirs: Type, ours: Known | None) -> Type:
-    if ours is None or theirs.container:
+    if ours is None:
         return theirs
+    if theirs.container:
+        is_followed = ours.elements and item_rank(theirs) == len(ours.shape)
+        return (
+            theirs._replace(elements=tuple(s.value for s in ours.elements or ())) if is_followed else theirs
+        )
     shape = [size.value for size in ours.shape]
     if theirs.shape is not None and len(theirs.shape) == len(shape):
         shape = [
@@ -151,6 +165,8 @@ def _merged(theirs: Type, ours: Known | None) -> Type:
     elements = None
     if ours.elements is not None and is_small(theirs.dtype, tuple(shape)):
         elements = tuple(size.value for size in ours.elements)
+    if (ours.peak is not None or ours.column_peaks) and all(type(dim) is int and dim > 0 for dim in shape):
+        return Type(theirs.dtype, tuple(shape), elements, b"", ours.peak, ours.column_peaks)
     return Type(theirs.dtype, tuple(shape), elements)
 
 

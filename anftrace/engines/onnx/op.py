@@ -23,6 +23,8 @@ class Known(NamedTuple):
 
     shape: Shape
     elements: Sequence[Size] | None
+    peak: int | None = None
+    column_peaks: tuple[int | None, ...] = ()
 
 
 Output = Shape | Known | None

@@ -31,12 +31,17 @@ class Type(NamedTuple):
 
     dtype: int = 0
     shape: tuple[Dim, ...] | None = None
-    elements: tuple[Any, ...] | None = None  # flat; numbers, symbols or None
+    elements: tuple[Any, ...] | None = None  # flat; numbers, symbols or None. A sequence's sizes
     container: bytes = b""  # the serialized TypeProto of anything but a tensor
+    peak: int | None = None  # the largest element of a range, which may be too long to follow whole
+    column_peaks: tuple[int | None, ...] = ()  # the same for each place in a tensor of index tuples
 
     @property
     def is_known(self) -> bool:
         return bool(self.dtype or self.container)
+
+    def without_values(self) -> Type:
+        return Type(self.dtype, self.shape, None, self.container)
 
     def __str__(self) -> str:
         return str(to_value(self))
@@ -95,9 +100,17 @@ def from_tensor(tensor: TensorProto) -> Type:
 
 def to_array(type_: Type) -> np.ndarray[Any, Any] | None:
     """The value itself, where all of it is known."""
-    if type_.elements is None or any(item is None or isinstance(item, str) for item in type_.elements):
+    if type_.container or type_.elements is None:
+        return None
+    if any(item is None or isinstance(item, str) for item in type_.elements):
         return None
     return np.array(type_.elements, helper.tensor_dtype_to_np_dtype(type_.dtype)).reshape(type_.shape)
+
+
+def item_rank(type_: Type) -> int | None:
+    """The rank of the tensors in a sequence."""
+    shape = from_proto(to_proto(type_).sequence_type.elem_type).shape
+    return None if shape is None else len(shape)
 
 
 def to_value(type_: Type) -> Value:

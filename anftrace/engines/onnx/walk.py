@@ -13,6 +13,7 @@ from anftrace.engines._shared.inputs import did_you_mean
 from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx import constants, control, functions, rules, runtime
 from anftrace.engines.onnx.adapter import OnnxAdapter, operand_number
+from anftrace.engines.onnx.child import Child
 from anftrace.engines.onnx.declarations import Declarations, Trust
 from anftrace.engines.onnx.graph import Address, Graph, Scope, Source, Step, Wire
 from anftrace.engines.onnx.infer import Inference
@@ -35,11 +36,13 @@ class Walk:
         *,
         trust: Trust,
         refused_at_load: Callable[[], Container[Address]] = tuple,
+        child: Child | None = None,
     ) -> None:
         self._refused_at_load = refused_at_load
         self.model, self.collector = model, collector
         self.tracer = Tracer(OnnxAdapter(model), name="onnx")
-        self.inference = Inference(model.proto.ir_version)
+        self.inference = Inference(model.proto.ir_version, child=child)
+        self._owns_child = child is None
         self.declarations = Declarations(self.inference.decode, trust)
         self.errors = self.undecided = 0
         self._functions = {(f.domain, f.name, f.overload): n for n, f in enumerate(model.proto.functions)}
@@ -61,7 +64,8 @@ class Walk:
         finally:
             if collects:
                 gc.enable()
-            self.inference.child.close()
+            if self._owns_child:
+                self.inference.child.close()
         return scope
 
     def report(self, place: Step | Scope | None, clash: Clash, help: str | None = None) -> None:

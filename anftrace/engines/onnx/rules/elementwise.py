@@ -57,7 +57,7 @@ def like_input(op: Op) -> Shape:
 
 @rule("Identity")
 def identity(op: Op) -> Known:
-    return Known(op.axes(0), op.followed(0))
+    return Known(op.axes(0), op.followed(0), op.type(0).peak)
 
 
 @rule("Clip Dropout")
@@ -107,15 +107,25 @@ def broadcasting(op: Op) -> Output:
     if any(op.type(i).elements is None for i in operands) or not is_small(
         dtype, tuple(s.value for s in shape)
     ):
-        return shape
+        return Known(shape, None, _shifted_peak(op))
     columns = np.broadcast(*(op.array(i) for i in operands))  # type: ignore[arg-type]
     if op.name == "Where":
         return Known(shape, [_chosen(*column) for column in columns])
     return (
-        Known(shape, [_computed(op.name, dtype, *column) for column in columns])
+        Known(shape, [_computed(op.name, dtype, *column) for column in columns], _shifted_peak(op))
         if op.name in _COMPUTED
         else shape
     )
+
+
+def _shifted_peak(op: Op) -> int | None:
+    """Positions are often a range plus an offset, such as the length of a cache."""
+    if op.name == "Add":
+        for moved, offset in ((op.type(0), op.type(1)), (op.type(1), op.type(0))):
+            match offset.elements:
+                case [int(by)] if moved.peak is not None:
+                    return _as_dtype(moved.peak + by, moved.dtype)  # type: ignore[no-any-return]
+    return None
 
 
 def _chosen(condition: Size, yes: Size, no: Size) -> Size:
@@ -157,11 +167,12 @@ def _as_dtype(value: Any, dtype: int) -> Any:
 def cast(op: Op) -> Known:
     dtype = op.attr("to") if op.name == "Cast" else op.type(1).dtype
     elements = op.followed(0)
+    peak = _as_dtype(op.type(0).peak, dtype) if dtype in (TensorProto.INT32, TensorProto.INT64) else None
     if elements is None or dtype not in (*INTEGERS, *FLOATS, TensorProto.BOOL):
-        return Known(op.axes(0), None)
+        return Known(op.axes(0), None, peak)
     for size in elements:
         if isinstance(size.value, str):
             size.value = size.value if dtype in (TensorProto.INT32, TensorProto.INT64) else None
         elif size.value is not None:
             size.value = bool(size.value) if dtype == TensorProto.BOOL else _as_dtype(size.value + 0, dtype)
-    return Known(op.axes(0), elements)
+    return Known(op.axes(0), elements, peak)

@@ -51,6 +51,14 @@ def slice_(op: Op) -> Known:
 
 def _check_indices(op: Op, limits: Sequence[Size]) -> None:
     """The known indices of operand 1, which take turns among the `limits`."""
+    indices = op.type(1)
+    peaks = indices.column_peaks if len(limits) > 1 else (indices.peak,)
+    for peak, limit in zip(peaks, limits):
+        if peak is not None and limit.number is not None and peak >= limit.number:
+            # A range runs too far because of its length, so that is the size to follow.
+            lengths = sorted(op.axes(1), key=lambda size: (size.value == 1, abs(size.value - peak - 1)))
+            message = f"the indices run up to {peak}, out of range for an axis of size {limit}"
+            raise Clash(message, *lengths[:1], limit, code="index.range")
     for position, index in enumerate(op.followed(1) or () if limits else ()):
         limit = limits[position % len(limits)]
         if (

@@ -42,7 +42,7 @@ def reshape(op: Op) -> Output:
     if isinstance(have.value, str) and (want.number or 0) > 0:
         message = f"reshaping {show(x)} to {show(target)} works only if {have} equals {want}"
         op.doubts.append(Clash(message, *(size for size in x if size.number is None), code="undecided.size"))
-    return Known(shapes.reshape(x, target), op.followed(0))
+    return Known(shapes.reshape(x, target), op.followed(0), op.type(0).peak)
 
 
 @rule("Flatten")
@@ -60,14 +60,14 @@ def squeeze(op: Op) -> Known:
         if any(size.number is None for size in x):
             raise Unknown
         axes = [axis for axis, size in enumerate(x) if size.value == 1]
-    return Known(shapes.squeeze(x, axes), op.followed(0))
+    return Known(shapes.squeeze(x, axes), op.followed(0), op.type(0).peak)
 
 
 @rule("Unsqueeze")
 def unsqueeze(op: Op) -> Known:
     if (op.rank(1) or 0) > 1:
         op.axes(1, 1)
-    return Known(shapes.unsqueeze(op.axes(0), op.listed("axes", 1) or []), op.followed(0))
+    return Known(shapes.unsqueeze(op.axes(0), op.listed("axes", 1) or []), op.followed(0), op.type(0).peak)
 
 
 @rule("Transpose")
@@ -84,13 +84,17 @@ def concat(op: Op) -> Known:
     rank = next((rank for i in operands if (rank := op.rank(i)) is not None), None)
     axis = op.attr("axis", 1)
     shape = shapes.concat([op.axes(i, rank if op.rank(i) is None else None) for i in operands], axis)
+    is_tuples = axis in (-1, len(shape) - 1) and all((op.type(i).shape or ())[-1:] == (1,) for i in operands)
+    peaks = tuple(op.type(i).peak for i in operands) if is_tuples else ()
+    peaks = peaks if any(peaks) else ()
     if not is_small(op.type(0).dtype, tuple(size.value for size in shape)):
-        return Known(shape, None)
+        return Known(shape, None, None, peaks)
     if len(shape) == 1:
         is_followed = any(op.type(i).elements is not None for i in operands)
         return Known(shape, [size for i in operands for size in op.elements(i)] if is_followed else None)
     arrays = [array for i in operands if (array := op.array(i)) is not None]
-    return Known(shape, flat(np.concatenate(arrays, axis)) if len(arrays) == len(operands) else None)
+    elements = flat(np.concatenate(arrays, axis)) if len(arrays) == len(operands) else None
+    return Known(shape, elements, None, peaks)
 
 
 @rule("Split")
@@ -134,7 +138,8 @@ def expand(op: Op) -> Known:
     shape, array = shapes.broadcast(op.axes(0), target), op.array(0)
     sizes = tuple(size.value for size in shape)
     is_followed = array is not None and is_small(op.type(0).dtype, sizes)
-    return Known(shape, flat(np.broadcast_to(array, sizes)) if is_followed else None)  # type: ignore[arg-type]
+    elements = flat(np.broadcast_to(array, sizes)) if is_followed else None  # type: ignore[arg-type]
+    return Known(shape, elements, op.type(0).peak)
 
 
 @rule("Tile")

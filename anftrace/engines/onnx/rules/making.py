@@ -36,7 +36,7 @@ def constant_of_shape(op: Op) -> Known:
 
 
 @rule("Range")
-def range_(op: Op) -> Known | Shape:
+def range_(op: Op) -> Known:
     start, limit, step = (op.single(operand) for operand in range(3))
     with op.tolerated():
         for operand in range(3):
@@ -51,9 +51,12 @@ def range_(op: Op) -> Known | Shape:
         )
     else:
         length = derived(None, "range", start, limit, step)
-    if start.number is None or step.number is None or not is_small(op.type(0).dtype, (length.value,)):
-        return [length]
-    return Known([length], [start + step * index for index in range(length.value)])
+    if start.number is None or step.number is None or length.number is None:
+        return Known([length], None)
+    peak = start.number + max(step.number * (length.number - 1), 0)
+    if not is_small(op.type(0).dtype, (length.value,)):
+        return Known([length], None, peak)
+    return Known([length], [start + step * index for index in range(length.value)], peak)
 
 
 @rule("OneHot")

@@ -1,0 +1,93 @@
+"""Sequences of tensors of one rank. Their items' sizes are followed as elements, one item after another."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from anftrace.engines._shared import shapes
+from anftrace.engines._shared.shapes import axis_in, show
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, agreed, same, total
+from anftrace.engines.onnx.op import Known, Op, rule
+from anftrace.engines.onnx.types import item_rank
+
+_MOST_ITEMS = 256
+
+
+def _items(op: Op) -> list[Shape]:
+    sizes, rank = op.followed(0), item_rank(op.type(0))
+    if not sizes or not rank:
+        raise Unknown
+    return [sizes[start : start + rank] for start in range(0, len(sizes), rank)]
+
+
+def _sequence(items: Sequence[Shape]) -> Known:
+    if len(items) > _MOST_ITEMS or len({len(item) for item in items}) != 1:
+        raise Unknown
+    return Known(items[0], [size for item in items for size in item])
+
+
+def _position(op: Op, operand: int, count: int, *, may_append: bool = False) -> int:
+    position = op.single(operand)
+    if position.number is None:
+        raise Unknown
+    if not -count <= position.number < count + may_append:
+        message = f"position {position} is out of range for a sequence of {count}"
+        raise Clash(message, position, code="index.range")
+    return position.number
+
+
+@rule("SequenceConstruct")
+def construct(op: Op) -> Known:
+    return _sequence([op.axes(operand) for operand in range(len(op.inputs))])
+
+
+@rule("SequenceInsert")
+def insert(op: Op) -> Known:
+    items = _items(op)
+    items.insert(_position(op, 2, len(items), may_append=True) if op.has(2) else len(items), op.axes(1))
+    return _sequence(items)
+
+
+@rule("SequenceAt")
+def at(op: Op) -> Shape:
+    items = _items(op)
+    return items[_position(op, 1, len(items))]
+
+
+@rule("SequenceLength")
+def length(op: Op) -> Known:
+    return Known([], [Size(len(_items(op)))])
+
+
+@rule("SplitToSequence")
+def split(op: Op) -> Known:
+    x = op.axes(0, least=1)
+    axis = axis_in(op.attr("axis", 0), len(x))
+    if op.rank(1) == 1:
+        parts = op.elements(1)
+        same(x[axis], total(parts), f"axis {axis} and the sum of the split sizes {show(parts)} differ")
+    else:
+        if op.has(1) and op.rank(1) != 0:
+            raise Unknown
+        each = op.single(1) if op.has(1) else Size(1)
+        whole, step = x[axis].number, each.number
+        if whole is None or step is None or not 0 < whole <= step * _MOST_ITEMS:
+            raise Unknown
+        parts = [shapes.also_from(each, x[axis])] * (whole // step)
+        if whole % step:
+            parts.append(x[axis] - each * len(parts) if parts else x[axis])
+    is_kept = op.has(1) or op.attr("keepdims", 1)
+    return _sequence([[*x[:axis], *([part] if is_kept else []), *x[axis + 1 :]] for part in parts])
+
+
+@rule("ConcatFromSequence")
+def concat(op: Op) -> Shape:
+    items = _items(op)
+    if not op.choice("new_axis", 0, 1):
+        return shapes.concat(items, op.attr("axis"))
+    shape = []
+    for axis, column in enumerate(zip(*items)):
+        for one, other in pairwise(size for size in column if size.number is not None):
+            same(one, other, f"can't stack, as sizes differ on axis {axis}")
+        shape.append(agreed(column))
+    shape.insert(axis_in(op.attr("axis"), len(shape) + 1), Size(len(items)))
+    return shape
