@@ -215,7 +215,7 @@ def _scaled(inputs: Specs, name: str, axes: Sequence[int], ratio: float) -> Iter
 
 
 def _nearby(inputs: Specs, suspects: Sequence[tuple[str, list[int]]]) -> Iterator[Specs]:
-    """Sizes rounded to a multiple, or moved by a little, the smallest change first."""
+    """Sizes rounded to a multiple, moved by a little or doubled, the smallest change first."""
     options = []
     for name, axes in suspects:
         shape = inputs[name].shape or ()
@@ -230,6 +230,7 @@ def _nearby(inputs: Specs, suspects: Sequence[tuple[str, list[int]]]) -> Iterato
             moves = [{a: n + -n % k for a, n in sizes.items()} for k in _MULTIPLES]
             moves += [{a: n - n % k for a, n in sizes.items()} for k in _MULTIPLES]
             moves += [{a: n + step for a, n in sizes.items()} for step in (1, -1, 2, -2)]
+            moves += [{a: n * k for a, n in sizes.items()} for k in (2, 4, 8)]  # too small for a window
             for move in moves:
                 if move and min(move.values()) > 1:  # A 1 would pass by broadcasting, and mend nothing.
                     options.append((max(abs(move[axis] - sizes[axis]) for axis in move), name, move))

@@ -120,3 +120,9 @@ def test_a_piece_has_the_size_that_the_split_gave_it():
     text = """main (float[N] x, float[3] b) => (y) <int64 each = {4}, int64 i = {0}> {
       s = SplitToSequence(x, each)  piece = SequenceAt(s, i)  y = Add(piece, b) }"""
     assert "note: 4 is constant `each`" in said(check(text, ["[8]"]))
+
+
+def test_an_image_that_is_far_too_small_gets_help():
+    text = """main (float[1,1,H,W] x, float[1,1,3,3] w) => (y) {
+      a = MaxPool<kernel_shape = [32,32], strides = [32,32]>(x)  y = Conv(a, w) }"""
+    assert only_fault(check(text, {"x": "[1,1,32,32]"})).help == "passes with x=f32[1,1,128,128]"
