@@ -1,0 +1,55 @@
+"""What a reader must know beside the fault: MindSpore's own words, and what the dump doesn't tell."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from anftrace import Ref
+from anftrace.engines.mindspore import messages
+from anftrace.engines.mindspore.dump import Dump, in_users_code
+from anftrace.engines.mindspore.markers import Visit
+from anftrace.engines.mindspore.nodes import Call
+
+_MAX_NAMED = 3
+
+
+def quote(dump: Dump) -> list[str]:
+    return [f"MindSpore says: {messages.quoted(dump.message)}"] if dump.message else []
+
+
+def whereabouts(inner: Sequence[Call]) -> Iterator[str]:
+    """Where MindSpore raised, if that is not the line that the report points at."""
+    here, there = inner[0].at.location, inner[-1].at.location
+    if here is None and inner[0].at.is_lookup:
+        yield f"MindSpore failed while it parsed `{inner[0].name}`, so the dump has no line for the fault"
+    elif here and there and (here.file, here.line) != (there.file, there.line) and not in_users_code(there):
+        file = re.split(r"-packages[/\\]", there.file or "")[-1]
+        yield f"raised {_count(len(inner) - 1, 'library frame')} further in, at {file}:{there.line}"
+
+
+def rounds(visits: Sequence[Visit], operands: Sequence[Ref]) -> Iterator[str]:
+    if earlier := [f"`{operand.name}`" for operand in operands if operand.node.source.is_earlier]:
+        yield f"an earlier round of the loop made {_listed(earlier)}"
+    if stale := [f"`{visit.graph.function}`" for visit in visits if visit.is_stale]:
+        left_out = sum(visit.left_out for visit in visits)
+        lost = f"leaves out {_count(left_out, 'frame')} of earlier rounds, and " if left_out else ""
+        yield f"the dump {lost}has types that may be stale in {_listed(stale)}; those are not blamed"
+
+
+def damage(dump: Dump, visits: Sequence[Visit]) -> Iterator[str]:
+    if not dump.is_complete:
+        yield "the dump is cut short, so operands and inner frames may be missing"
+    elif not visits:
+        yield "no marked node could be read in the dump"
+    if visits and not dump.message:
+        yield "the dump holds no error message; MindSpore printed that when it failed"
+    if unread := dump.unread_lines:
+        yield f"could not read {_count(len(unread), 'line')} of the dump, from line {min(unread)} on"
+
+
+def _listed(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:_MAX_NAMED]) + " and more" * (len(distinct) > _MAX_NAMED)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

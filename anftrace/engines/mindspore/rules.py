@@ -1,0 +1,264 @@
+"""Shape rules for MindSpore's own functions, methods and operators.
+
+The dump has the types already. A rule adds which axis came from which, and counts only where its result is
+the one that MindSpore inferred.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from anftrace import Facet, Origin
+from anftrace.engines._shared import shapes
+from anftrace.engines._shared.indexing import UNKNOWN_SLICE, check_index, indexed
+from anftrace.engines._shared.origins import tensor_origin
+from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, product, same
+from anftrace.engines.mindspore.arguments import Arguments, known
+from anftrace.engines.mindspore.nodes import Node
+from anftrace.engines.mindspore.types import is_tensor
+
+Rule = Callable[[Arguments], Shape]
+_RULES: dict[str, Rule] = {}
+_CASTS = "astype cast to float half double int long bool bfloat16"
+_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv}
+_LARGEST_SIZE = 1 << 63
+_AXIS = "axis", "dim"
+
+
+def spelling(op: str) -> str:
+    """One name for `expand_dims`, `ExpandDims`, `matmul_ext_op` and their like."""
+    return op.lower().removesuffix("_op").removesuffix("_impl").replace("_", "").removesuffix("ext")
+
+
+def rule_for(node: Node) -> Rule | None:
+    return _RULES.get(spelling(node.op)) if node.is_builtin and not node.is_lookup else None
+
+
+def origin(node: Node, facet: Facet) -> Origin | None:
+    arguments = Arguments(node)
+    if isinstance(facet, tuple):
+        if node.op == "constant":
+            return Origin(size=node.numbers[0] if node.numbers else None)
+        return tensor_origin(facet, None, _elements(arguments), ())
+    if not (rule := rule_for(node)) or node.value is None:
+        return None
+    types = [leaf.value for leaf in arguments.leaves]
+    if facet == "dtype":
+        if spelling(node.op) in _CASTS.split():
+            return Origin()
+        kept = [
+            i
+            for i, value in enumerate(types)
+            if value and is_tensor(value) and value.dtype == node.value.dtype
+        ]
+        return Origin([(leaf, facet) for leaf in kept]) if kept else None
+    try:
+        shape = rule(arguments)
+    except (Clash, Unknown):
+        return None
+    agrees = tuple(size.value for size in shape) == node.value.shape
+    return tensor_origin(facet, shape, None, types) if agrees else None
+
+
+def numbers(node: Node) -> list[int | None] | None:
+    """The integers that a node holds. The dump prints their type alone."""
+    if (elements := _elements(Arguments(node))) is None:
+        return None
+    return [n if (n := size.number) is not None and abs(n) < _LARGEST_SIZE else None for size in elements]
+
+
+def _elements(call: Arguments) -> list[Size] | None:
+    node, op = call.node, spelling(call.node.op)
+    if not node.is_builtin or node.value is None or is_tensor(node.value):
+        return None
+    try:
+        if op == "shape":
+            return call.shape(0)
+        if op in ("getitem", "tuplegetitem") and len(call.leaves) == 2 and len(node.operands) == 2:
+            sizes, key = call.sizes_of(0), _key(call, 1)
+            if isinstance(key, Size) and key.number is not None:
+                return sizes[key.number :][:1] if key.number >= -len(sizes) else None
+            return sizes[key] if isinstance(key, slice) else None
+        if op in _ARITHMETIC and node.value.kind == "opaque" and node.value.dtype == "i64":
+            left, right = call.sizes(0), call.sizes(1)
+            if len(left) == len(right) == 1 and right[0].value:
+                return [_ARITHMETIC[op](left[0], right[0])]
+    except Unknown:
+        pass
+    return None
+
+
+def _rule(names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(names.split(), rule))
+        return rule
+
+    return register
+
+
+@_rule(_CASTS)
+@_rule("abs ceil clamp clip clone contiguous copy cos cumsum elu erf exp floor gelu hardswish leakyrelu log")
+@_rule("logicalnot mish neg negative oneslike reciprocal relu relu6 round rsqrt selu sigmoid sign silu sin")
+@_rule("softplus sqrt square stopgradient tanh tril triu usub zeroslike dropout maskedfill layernorm")
+def unary(call: Arguments) -> Shape:
+    return call.shape(0)
+
+
+@_rule("softmax logsoftmax")
+def softmax(call: Arguments) -> Shape:
+    shapes.distinct_axes(known(call.sizes(1, *_AXIS)), len(call.shape(0)))
+    return call.shape(0)
+
+
+@_rule("add sub mul div truediv realdiv floordiv mod pow maximum minimum multiply subtract divide")
+@_rule("iadd isub imul itruediv augassignadd augassignsub augassignmul augassigndiv")
+@_rule("eq ne lt le gt ge equal notequal less lessequal greater greaterequal logicaland logicalor")
+def broadcast(call: Arguments) -> Shape:
+    return shapes.broadcast(call.shape(0), call.shape(1))
+
+
+@_rule("where select")
+def select(call: Arguments) -> Shape:
+    if not is_tensor(call.leaves[0].value if call.leaves else None) or call.node.is_method:
+        raise Unknown
+    return shapes.broadcast(call.shape(0), call.shape(1), call.shape(2))
+
+
+@_rule("matmul mm bmm")
+def matmul(call: Arguments) -> Shape:
+    if call.node.op == "MatMul" and call.node.attributes:  # The primitive may transpose its operands.
+        raise Unknown
+    if len(call.leaves) != 2:
+        raise Unknown
+    return shapes.matmul(call.shape(0), call.shape(1))
+
+
+@_rule("dense linear")
+def dense(call: Arguments) -> Shape:
+    x, weight = call.shape(0), call.shape(1)
+    if not x or len(weight) != 2:
+        raise Unknown
+    same(x[-1], weight[1], "inner dimensions differ")
+    return [*x[:-1], weight[0]]
+
+
+@_rule("t")
+def reverse(call: Arguments) -> Shape:
+    return call.shape(0)[::-1]
+
+
+@_rule("swapaxes swapdims")
+def swapaxes(call: Arguments) -> Shape:
+    shape = call.shape(0)
+    first, second = (shapes.axis_in(call.number(position), len(shape)) for position in (1, 2))
+    shape[first], shape[second] = shape[second], shape[first]
+    return shape
+
+
+@_rule("transpose permute")
+def transpose(call: Arguments) -> Shape:
+    shape, order = call.shape(0), known(call.rest(1, "input_perm", "dims", "axes"))
+    if spelling(call.node.op) == "transpose" and len(call.positional) == 3:
+        # Versions differ on whether `x.transpose(0, 1)` swaps, and a square result doesn't tell.
+        if call.node.is_method and order == [0, 1] and len({size.value for size in shape}) == 1:
+            raise Unknown
+        return swapaxes(call)
+    if call.named and not order:
+        raise Unknown
+    return shapes.transpose(shape, order) if order else shape[::-1]
+
+
+@_rule("reshape view")
+def reshape(call: Arguments) -> Shape:
+    if not (target := call.rest(1, "shape")):
+        raise Unknown
+    return shapes.reshape(call.shape(0), target)
+
+
+@_rule("flatten")
+def flatten(call: Arguments) -> Shape:
+    shape = call.shape(0)
+    start = call.number(1, "start_dim", default=0 if call.node.is_method else 1)
+    start, end = (shapes.axis_in(n, len(shape)) for n in (start, call.number(2, "end_dim", default=-1)))
+    return [*shape[:start], product(shape[start : end + 1]), *shape[end + 1 :]]
+
+
+@_rule("concat cat concatenate")
+def concat(call: Arguments) -> Shape:
+    return shapes.concat(_parts(call), call.number(1, *_AXIS, default=0))
+
+
+@_rule("stack")
+def stack(call: Arguments) -> Shape:
+    first, *others = parts = _parts(call)
+    for leaf, other in enumerate(others, 1):
+        if len(other) != len(first):
+            raise Clash(f"ranks differ: {len(first)} vs {len(other)}", (0, "rank"), (leaf, "rank"))
+        first = [
+            same(a, b, f"can't stack, as sizes differ on axis {i}")
+            for i, (a, b) in enumerate(zip(first, other))
+        ]
+    axis = shapes.axis_in(call.number(1, *_AXIS, default=0), len(first) + 1)
+    return [*first[:axis], Size(len(parts)), *first[axis:]]
+
+
+def _parts(call: Arguments) -> list[Shape]:
+    # The primitives `Concat` and `Stack` are given their axis when they are made.
+    if call.node.op[0].isupper() and call.node.attributes and len(call.positional) < 2:
+        raise Unknown
+    return call.shapes(0)
+
+
+@_rule("expanddims unsqueeze")
+def unsqueeze(call: Arguments) -> Shape:
+    return shapes.unsqueeze(call.shape(0), [call.number(1, *_AXIS)])
+
+
+@_rule("squeeze")
+def squeeze(call: Arguments) -> Shape:
+    shape = call.shape(0)
+    ones = [axis for axis, size in enumerate(shape) if size.value == 1]
+    return shapes.squeeze(shape, known(call.sizes(1, *_AXIS)) or ones)
+
+
+@_rule("sum mean prod amax amin max min argmax argmin all any reducesum reducemean reducemax")
+def reduce(call: Arguments) -> Shape:
+    shape, result = call.shape(0), call.node.value
+    # Each of these has its own place and spelling for `keepdims`, so the inferred rank answers instead.
+    is_kept = result is not None and len(result.shape or ()) == len(shape)
+    return shapes.reduce(shape, known(call.sizes(1, *_AXIS)) or range(len(shape)), is_kept)
+
+
+@_rule("zeros ones randn rand")
+def filled(call: Arguments) -> Shape:
+    return call.sizes(0, "size", "shape")
+
+
+@_rule("getitem")
+def getitem(call: Arguments) -> Shape:
+    if len(call.positional) != 2:
+        raise Unknown
+    keys = [_key(call, leaf) for leaf in call.positional[1]]
+    value = call.node.operands[0].value
+    if value and value.kind == "tuple" and len(keys) == 1 and isinstance(keys[0], Size):
+        check_index(Size(keys[0].value), Size(len(value.items)))
+    if not is_tensor(value):
+        raise Unknown
+    return indexed(call.shape(0), keys)
+
+
+def _key(call: Arguments, leaf: int) -> Any:
+    key = call.leaves[leaf].source
+    if key.op == "constant" and key.name in ("None", "Ellipsis"):
+        return None if key.name == "None" else ...
+    if key.op == "make_slice" and len(key.operands) == 3:
+        try:
+            bounds = [next(iter(known(Arguments(key).sizes(position))), None) for position in range(3)]
+        except Unknown:
+            return UNKNOWN_SLICE
+        return UNKNOWN_SLICE if bounds[2] == 0 else slice(*bounds)
+    if key.name in ("True", "False") or not key.value or key.value.kind != "opaque":
+        raise Unknown
+    return call.sizes_of(leaf)[0]
