@@ -10,7 +10,7 @@ from typing import Any
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
 from anftrace.engines.torch import rules
-from anftrace.engines.torch.graph import Call, Node, Wire, to_value, wires_in
+from anftrace.engines.torch.graph import Call, Node, Site, Wire, to_value, wires_in
 from anftrace.engines.torch.sites import is_outside_torch, is_users, locate, span_within, written_arguments
 
 
@@ -28,12 +28,9 @@ class TorchAdapter(Adapter):
             return obj.name or ""
         # The one operator of a module such as `nn.Linear` is best known by the module's path.
         call = obj.call
-        is_the_module = call and call.path and getattr(call.function, "__module__", "").startswith("torch.nn")
-        return (
-            call.name
-            if call and is_the_module and (len(call.nodes) == 1 or obj.op == "rnn_module")
-            else self.op(obj, ctx) or ""
-        )
+        if call and call.path and getattr(call.function, "__module__", "").startswith("torch.nn"):
+            return call.name if len(call.nodes) == 1 or obj.op == "rnn_module" else self.op(obj, ctx) or ""
+        return self.op(obj, ctx) or ""
 
     def op(self, obj: Node | Call, ctx: None) -> str | None:
         if isinstance(obj, Call):
@@ -52,15 +49,7 @@ class TorchAdapter(Adapter):
             return None
         if obj.recorded:
             return obj.recorded[0]
-        sites, call = list(obj.sites), obj.call
-        # An operator inside a library's module is written on the user's line that calls the module.
-        while obj.op != "call" and call and not any(map(is_users, sites)):
-            sites += [
-                site for site in call.node.sites if is_users(site) or not any(map(is_outside_torch, sites))
-            ]
-            call = call.node.call
-        own = next((index for index, site in enumerate(sites) if is_users(site)), len(sites))
-        return locate(sites[: max(own + 1, len(obj.sites))])
+        return locate(obj.sites if obj.op == "call" else _sites_out_to_user(obj))
 
     def value(self, obj: Node | Call, ctx: None) -> list[Value]:
         return [to_value(type_) for type_ in obj.outputs] if isinstance(obj, Node) else []
@@ -72,30 +61,27 @@ class TorchAdapter(Adapter):
         if isinstance(obj, Call):
             return []
         refs = [self.reference(wire) for wire in obj.operands]
-        if (
-            obj.sites and not obj.outputs and obj.op not in ("call", "cond")
-        ):  # Only a failing node needs them.
+        has_failed = not obj.outputs
+        if has_failed and obj.sites and obj.op not in ("call", "cond"):
             for index, use in self._uses(obj):
                 text = (use.text or "")[(use.col or 1) - 1 : (use.end_col or 1) - 1]
                 refs[index] = replace(
                     refs[index], use=use, name=text if text.isidentifier() else refs[index].name
                 )
-        if obj.op == "cond" and not obj.outputs:
+        if has_failed and obj.op == "cond":
             refs = [replace(ref, use=self.location(ref.node, None)) for ref in refs]
         return refs
 
     def _uses(self, node: Node) -> Iterator[tuple[int, Location]]:
         """Where operands are written, by their index, if the user's own line calls the operator."""
         location = self.location(node, None)
-        is_direct = any(map(is_users, node.sites[:2])) and location is not None
+        is_direct = is_users(node.sites[0]) and not node.op.startswith("__r")
         written = written_arguments(location, node.op) if location and is_direct else None
-        if location is None or written is None or node.op.startswith("__r") or node.call is None:
+        if location is None or written is None:
             return
         positional, keywords = written
         if positional and ast.unparse(positional[0]).partition(".")[0] in ("torch", "F", "nn"):
             positional = positional[1:]
-        if not is_users(node.sites[0]) and node.sites[0][0].co_name != node.op:
-            return
         if len(positional) != len(node.args):
             return
         index = 0
@@ -138,12 +124,23 @@ class TorchAdapter(Adapter):
 
     def reference(self, wire: Wire, name: str | None = None) -> Ref:
         node = wire.node
-        if to_value(wire.type) != to_value(
-            node.outputs[wire.output]
-        ):  # changed behind our back, as by `.double()`
+        # `module.double()` changes a weight with no operator to show for it.
+        if to_value(wire.type) != to_value(node.outputs[wire.output]):
             node = Node(node.op if node.call is None else "changed", None)
             node.name, node.outputs = wire.node.name, [wire.type] * (wire.output + 1)
         return Ref(node, output=wire.output, name=name)
+
+
+def _sites_out_to_user(node: Node) -> list[Site]:
+    """An operator inside a library's module is written on the user's line that calls the module."""
+    sites, call = list(node.sites), node.call
+    while call and not any(map(is_users, sites)):
+        if not any(map(is_outside_torch, sites)):
+            sites += [site for site in call.node.sites if is_outside_torch(site)][:1]
+        if not any(map(is_users, sites)):
+            sites += [site for site in call.node.sites if is_users(site)][:1]
+        call = call.node.call
+    return sites
 
 
 def positional_names(function: Any) -> list[str]:

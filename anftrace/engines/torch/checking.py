@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
-import torch._dynamo  # Loaded now, so that `torch.cond` and compiled models run eagerly.
 from torch import nn
 
 import anftrace
@@ -28,7 +27,7 @@ from anftrace.engines.torch import exported, private, rules
 from anftrace.engines.torch.adapter import TorchAdapter, positional_names
 from anftrace.engines.torch.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.graph import Call, Wire
-from anftrace.engines.torch.targets import opened
+from anftrace.engines.torch.targets import modules_of, opened
 
 _DTYPES = {
     Value(str(dtype).removeprefix("torch.")).dtype: dtype
@@ -50,17 +49,12 @@ class Job:
         self.target = target
         self.is_program = isinstance(target, torch.export.ExportedProgram)
         self.declared = exported.declared_inputs(target) if self.is_program else {}
-        self.function = None if self.is_program else getattr(target, "_orig_mod", target)
-        self.function = self.function.forward if isinstance(self.function, nn.Module) else self.function
+        original = getattr(target, private.COMPILED, target)
+        self.function = (
+            None if self.is_program else original.forward if isinstance(original, nn.Module) else original
+        )
         names = list(self.declared) or positional_names(self.function)
-        specs = read_specs(inputs)
-        self.given = {name: spec for name, spec in specs if name}
-        free = [name for name in names if name not in self.given]
-        unnamed = [spec for name, spec in specs if not name]
-        self.given |= {
-            free[i] if i < len(free) else f"arg{len(names) + i - len(free)}": s for i, s in enumerate(unnamed)
-        }
-        self.positional = [*names, *(f"arg{len(names) + i}" for i in range(len(unnamed) - len(free)))]
+        self.given, self.positional = _named(inputs, names)
         self._check_names(names)
         if self.is_program:
             defaults = self.declared if dims else exported.example_inputs(target)
@@ -112,10 +106,9 @@ class Job:
         name = "" if is_module else getattr(self.target, "__name__", "program" if self.is_program else "call")
         root = Call(name, None, self.function, None, sys._getframe())
         recorder = FakeRecorder(root)
-        for owner in (self.target, getattr(self.target, "__self__", None)):
-            if isinstance(owner, nn.Module):
-                recorder.adopt(owner)
-        recorder.saved.save_object(self.target, 3)
+        for path, module in modules_of(self.target):
+            recorder.adopt(module, path)
+        recorder.saved.save_object(self.target)
         values = {key: self._input(recorder, key, specs.get(key, given)) for key, given in self.given.items()}
         args, kwargs = self._arguments(values)
         root.node.kwargs = {key: recorder.abstract(value) for key, value in values.items()}
@@ -141,19 +134,42 @@ class Job:
     def _input(self, recorder: FakeRecorder, name: str, spec: Any) -> Any:
         if isinstance(spec, Value) and spec.kind == "tuple":
             return tuple(self._input(recorder, f"{name}[{i}]", item) for i, item in enumerate(spec.items))
-        if not isinstance(spec, Value):
-            return private.tree_map_only(
-                torch.Tensor, lambda t: self._input(recorder, name, as_value(t, name)), spec
-            )
-        try:
-            tensor = recorder.fake([int(size or 0) for size in spec.shape or ()], _DTYPES[spec.dtype])
-        except RuntimeError as error:
-            raise InputError(f"input `{name}` can't be {spec}: {error}") from None
-        tensor.requires_grad_(
-            getattr(self.given.get(name), "requires_grad", False) and tensor.is_floating_point()
-        )
-        recorder.introduce(tensor, "input", name)
-        return tensor
+        if isinstance(spec, Value):
+            return _fake_input(recorder, name, spec, self.given.get(name))
+
+        def faked(path: Any, leaf: Any) -> Any:
+            label = name + private.keystr(path)
+            if isinstance(leaf, torch.Tensor):
+                return _fake_input(recorder, label, as_value(leaf, label), leaf)
+            recorder.saved.save_object(leaf)
+            for key, held in getattr(leaf, "__dict__", {}).items():  # a batch that is an object
+                if isinstance(held, torch.Tensor):
+                    recorder.introduce(held, "input", f"{label}.{key}")
+            return leaf
+
+        return private.tree_map_with_path(faked, spec)
+
+
+def _named(inputs: Inputs, names: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """The inputs by name, and the names in order of position. Those that `*args` takes are numbered."""
+    specs = read_specs(inputs)
+    given = {name: spec for name, spec in specs if name}
+    unnamed = [spec for name, spec in specs if not name]
+    free = [name for name in names if name not in given]
+    extra = [f"arg{len(names) + i}" for i in range(len(unnamed) - len(free))]
+    return given | dict(zip(free + extra, unnamed)), names + extra
+
+
+def _fake_input(recorder: FakeRecorder, name: str, spec: Value, example: object) -> torch.Tensor:
+    shape = [int(size or 0) for size in spec.shape or ()]
+    dtype = _DTYPES[spec.dtype]
+    requires_grad = getattr(example, "requires_grad", False) and dtype.is_floating_point
+    try:
+        tensor = recorder.fake(shape, dtype, None, requires_grad)
+    except RuntimeError as error:
+        raise InputError(f"input `{name}` can't be {spec}: {error}") from None
+    recorder.introduce(tensor, "input", name)
+    return tensor
 
 
 def _report(collector: Collector, recorder: FakeRecorder, error: Exception) -> None:

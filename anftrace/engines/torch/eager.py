@@ -6,8 +6,6 @@ import contextlib
 import sys
 from typing import Any
 
-import torch._dynamo  # noqa: F401  Loaded now, so that what the block compiles runs eagerly too.
-
 from anftrace import explain
 from anftrace.engines._shared.files import Path
 from anftrace.engines.torch.graph import Call

@@ -18,9 +18,6 @@ from anftrace.engines.torch import private
 from anftrace.engines.torch.graph import Node, to_value
 from anftrace.engines.torch.recorder import Recorder
 
-# These restate what was true at export, and would only hide the operator that really fails.
-_EXPORT_CHECKS = {"_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size"}
-
 
 def declared_inputs(program: ExportedProgram) -> dict[str, Any]:
     """The type of each tensor input, with a name for each size that may vary; other inputs as they were."""
@@ -75,7 +72,7 @@ def _interpret(recorder: Recorder, module: fx.GraphModule, *arguments: Any) -> A
             node.recorded = parse_traceback(step.meta.get("stack_trace") or ""), paths[-1] if paths else None
             plain = [list(argument) if isinstance(argument, list) else argument for argument in args]
             values[step] = (
-                None if node.op in _EXPORT_CHECKS else recorder.apply(node, step.target, plain, kwargs)
+                None if node.op in private.EXPORT_CHECKS else recorder.apply(node, step.target, plain, kwargs)
             )
     return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
@@ -14,13 +15,15 @@ import torch
 from torch import nn
 
 from anftrace.engines._shared.sizes import Clash
-from anftrace.engines.torch import private, rehearsal, rules
+from anftrace.engines.torch import linear, private, rehearsal, rules
+from anftrace.engines.torch.constants import Constants
 from anftrace.engines.torch.graph import Call, Node, to_value
 from anftrace.engines.torch.recorder import Recorder
 from anftrace.engines.torch.state import SavedState
 
 _REMEMBERED_NODES = 500_000
 _CPU = torch.device("cpu")
+_PACKED = {private.PACK, private.UNPACK, "gru", "lstm", "rnn_tanh", "rnn_relu"}
 _NEEDS_REAL_DATA = re.compile(
     r"(?i)fake ?tensor|meta tensor|meta kernel|fake impl|tensor subclasses|data pointer|"
     r"not compiled with|cuda|symint|symfloat|symbool|symbolic|unbacked|strides should be multiple"
@@ -38,6 +41,7 @@ class FakeRecorder(Recorder):
         super().__init__(root, _REMEMBERED_NODES)
         self.mode = private.FakeTensorMode(shape_env=private.ShapeEnv(), allow_non_fake_inputs=True)
         self.saved = SavedState()
+        self.constants = Constants()
         self._twins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     @contextlib.contextmanager
@@ -53,15 +57,23 @@ class FakeRecorder(Recorder):
             for logger, level in loggers:
                 logger.setLevel(level)
 
+    def is_following(self) -> bool:
+        # `torch.from_numpy` reaches the fake mode past us, and what that does next is no part of the model.
+        return private.fake_mode() is self.mode and super().is_following()
+
     def fake(
-        self, shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] | None = None
+        self,
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        strides: Sequence[int] | None = None,
+        requires_grad: bool = False,
     ) -> torch.Tensor:
-        with private.no_dispatch_modes():
-            meta = torch.empty(shape, dtype=dtype, device="meta")
-            meta = (
-                meta if strides is None else torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-            )
-            return private.FakeTensor(self.mode, meta, _CPU)
+        with private.no_dispatch(), private.no_transforms(), private.no_function_modes():
+            if strides is None:
+                meta = torch.empty(shape, dtype=dtype, device="meta")
+            else:
+                meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+            return private.FakeTensor(self.mode, meta, _CPU, requires_grad=requires_grad)
 
     def stand_in(self, value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -69,17 +81,19 @@ class FakeRecorder(Recorder):
         if not isinstance(value, torch.Tensor) or getattr(value, "fake_mode", None) is self.mode:
             return value
         if id(value) not in self._twins:
-            if nn.parameter.is_lazy(value) or value.layout != torch.strided or value.is_quantized:
+            is_plain = not nn.parameter.is_lazy(value) and value.layout == torch.strided
+            if not is_plain or value.is_quantized or private.is_transformed(value):
                 return value
-            twin = self.fake(value.shape, value.dtype, None if value.is_contiguous() else value.stride())
-            self._twins[id(value)] = value, twin.requires_grad_(value.requires_grad)
-            self._tie(twin, self.wire(value))
+            twin = self.fake(value.shape, value.dtype, value.stride(), value.requires_grad)
+            self._twins[id(value)] = value, twin
+            wire = self._tie(twin, self.wire(value))
+            if type(value) is torch.Tensor and wire.node.op == "weight" and not value.requires_grad:
+                self.constants.learn(twin, value)
         return self._twins[id(value)][1]
 
-    def adopt(self, model: nn.Module, path: str = "") -> None:
-        for module in model.modules():
-            self.saved.save(module)
-        super().adopt(model, path)
+    def meet(self, module: nn.Module, path: str) -> None:
+        self.saved.save(module)
+        super().meet(module, path)
 
     def open_module(
         self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], base: FrameType
@@ -110,13 +124,35 @@ class FakeRecorder(Recorder):
     def execute(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         args = [self.stand_in(argument) for argument in args]
         kwargs = {key: self.stand_in(argument) for key, argument in kwargs.items()} if kwargs else kwargs
+        self.saved.watch(node.sites, sys._getframe())
+        if func is nn.functional.linear and not kwargs and linear.surely_fits(args):
+            return linear.Linear.apply(*args, self.fake)  # type: ignore[no-untyped-call]
+        if node.op == private.ALL_TRUE:
+            return torch.tensor(True)
+        if (answer := self.constants.answer(node, func, args)) is not None:
+            return answer
+        if node.op in ("zeros", "ones", "empty"):
+            args = self.constants.as_sizes(args)
+        if node.op in _PACKED and (result := self._packed(node, func, args)) is not None:
+            return result
         if refusal := rehearsal.dtype_refusal(node, func, args, kwargs):
             raise refusal
-        if rules.plain_name(node.op) == "grouped_mm" and args[0].dtype == args[1].dtype != torch.bfloat16:
+        values = self.constants.operands(node, args, kwargs)
+        result = self._on_fakes(node, func, args, kwargs)
+        if values is not None:
+            self.constants.compute(func, (args, kwargs), values, result)
+        if node.op in ("__setitem__", "index_put", "index_put_"):
+            self._check_stored(node, *args[:3], **kwargs)
+        elif node.op == "embedding":
+            self._check_rows(args)
+        return result
+
+    def _on_fakes(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if node.op.endswith("grouped_mm") and args[0].dtype == args[1].dtype != torch.bfloat16:
             # Only the fake kernel insists on bfloat16.
             return func(args[0].bfloat16(), args[1].bfloat16(), *args[2:], **kwargs).to(args[0].dtype)
         try:
-            result = func(*args, **kwargs)
+            return func(*args, **kwargs)
         except Exception as error:
             if (self.failure and self.failure[0] is error) or is_beyond(error):
                 raise
@@ -124,9 +160,31 @@ class FakeRecorder(Recorder):
             if real is True or isinstance(func, private.HigherOrderOperator):
                 raise Beyond(str(error)) from error
             raise real or error from None
-        if node.op in ("__setitem__", "index_put", "index_put_"):
-            self._check_stored(node, *args[:3], **kwargs)
-        return result
+
+    def _packed(self, node: Node, func: Any, args: Sequence[Any]) -> Any:
+        """Packed sequences have no fake kernels. Given the lengths, the real ones tell the types."""
+        lengths = self.constants.value(args[1])
+        if lengths is None or lengths.is_floating_point() or not rehearsal.is_affordable(node):
+            return None
+        reals = rehearsal.on_zeros(func, args, {}, {id(args[1]): lengths})
+        results = []
+        for real in reals:
+            # A clone is no leaf, so it may be updated in place.
+            results.append(self.fake(real.shape, real.dtype, None, real.requires_grad).clone())
+            if not real.is_floating_point():
+                self.constants.learn(results[-1], real)
+        return tuple(results)
+
+    def _check_rows(self, args: Sequence[Any]) -> None:
+        """A sequence may be longer than its table of positions."""
+        table = int(not args[0].is_floating_point())  # ATen has the table first.
+        ids = self.constants.value(args[1 - table])
+        if ids is not None and ids.numel():
+            with private.no_dispatch():
+                last, rows = int(ids.max()), args[table].shape[0]
+            if last >= rows:
+                message = f"row {last} is looked up, but the table has {rows} rows"
+                raise Clash(message, (table, 0), code="shape.embedding")
 
     def _check_stored(self, node: Node, target: Any, indices: Any, values: Any = None, **_: Any) -> None:
         """Fake tensors store values of any shape under a tensor index."""

@@ -1,11 +1,16 @@
 """Every private name of PyTorch's that we use. A test fails when one moves."""
 
+import operator
 import sys
 from types import FrameType
 from typing import Any
 
 import torch
+import torch._dynamo  # Loaded early, so that `torch.cond` and compiled models can be made to run eagerly.
 from torch._C import DisableTorchFunction as no_function_modes
+from torch._C import _DisableFuncTorch as no_transforms
+from torch._C import _DisableTorchDispatch as no_dispatch
+from torch._C._functorch import is_functorch_wrapped_tensor as is_transformed
 from torch._ops import HigherOrderOperator, OpOverload
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
@@ -17,7 +22,7 @@ from torch._subclasses.fake_tensor import (
 )
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes as no_dispatch_modes
-from torch.utils._pytree import tree_flatten, tree_map_only
+from torch.utils._pytree import keystr, tree_flatten, tree_map_only, tree_map_with_path
 
 __all__ = [
     "FakeTensor",
@@ -25,13 +30,26 @@ __all__ = [
     "HigherOrderOperator",
     "OpOverload",
     "ShapeEnv",
+    "is_transformed",
+    "keystr",
+    "no_dispatch",
     "no_dispatch_modes",
     "no_function_modes",
+    "no_transforms",
     "tree_flatten",
     "tree_map_only",
+    "tree_map_with_path",
 ]
 
 assume: Any = torch._check
+version = operator.attrgetter("_version")
+own_tensors = operator.attrgetter("_parameters", "_buffers")
+COMPILED = "_orig_mod"  # where a compiled module keeps the original
+ALL_TRUE = "_is_all_true"  # how distributions validate their arguments
+PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
+# These restate what was true at export, and would only hide the operator that really fails.
+EXPORT_CHECKS = {"_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size"}
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
 DEPENDS_ON_DATA = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
 BEYOND_FAKE_TENSORS = (UnsupportedFakeTensorException, UnsupportedOperatorException)
 NOISY_LOGGERS = (
@@ -40,6 +58,20 @@ NOISY_LOGGERS = (
     "torch.fx.experimental.recording",
     "torch.export",
 )
+
+
+def fake_mode() -> object:
+    """The fake mode that is in force. There is none while it works out an operator's result."""
+    return torch._C._get_dispatch_mode(_FAKE)
+
+
+def is_autograd_plain() -> bool:
+    """No `torch.func` transform, forward mode or checkpoint is in force."""
+    return not (
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._autograd._top_saved_tensors_default_hooks(True)
+    )
 
 
 def hooked_call() -> tuple[FrameType, dict[str, Any]]:

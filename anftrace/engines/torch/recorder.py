@@ -7,8 +7,9 @@ import sys
 import threading
 import warnings
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -28,8 +29,11 @@ _QUERIES = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_poin
 _VIEWS = {"T", "mT", "H", "mH", "data", "real", "imag"}
 _COMPOSITES = {"multi_head_attention_forward"}  # written in Python, and worth following inside
 _PLAIN = {int, float, bool, str, type(None), type(...), torch.dtype}
+_NO_TENSORS = {*_PLAIN, dict, OrderedDict, set}  # most of a module's attributes
+_UNNAMED = "tensor"
 _MAX_ITEMS = 256
 _MAX_NESTING = 4
+_innermost: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
 class Recorder(TorchFunctionMode):
@@ -51,15 +55,18 @@ class Recorder(TorchFunctionMode):
         with contextlib.ExitStack() as stack:
             stack.enter_context(register_module_forward_pre_hook(self._enter_module))
             stack.enter_context(register_module_forward_hook(self._leave_module, always_call=True))
-            if "torch._dynamo" in sys.modules:  # Without it nothing has been compiled, and it loads slowly.
-                stack.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings(
-                    "ignore", r"Using `torch.compile\(module\)` when there are global hooks"
-                )
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.callback(_innermost.set, _innermost.get())
+            _innermost.set(self)
             stack.callback(self._abandon)
             with self:
                 yield
+
+    def is_following(self) -> bool:
+        """Not in another thread, nor inside a nested check or trace."""
+        return threading.get_ident() == self._thread and _innermost.get() is self
 
     def _abandon(self) -> None:
         """PyTorch skips the forward hooks on Ctrl-C."""
@@ -74,7 +81,7 @@ class Recorder(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling() or not self.is_following():
             return func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "call")
         if name == "__get__":
@@ -142,7 +149,7 @@ class Recorder(TorchFunctionMode):
         type_ = type_of(tensor)
         known = self._wires.get(id(tensor))
         if known is None:
-            return self.introduce(tensor, "weight" if isinstance(tensor, nn.Parameter) else "input", "tensor")
+            return self.introduce(tensor, "weight" if isinstance(tensor, nn.Parameter) else "input", _UNNAMED)
         wire = known[1]
         return wire if wire.type is type_ or _is_same(wire.type, type_) else wire._replace(type=type_)
 
@@ -156,12 +163,19 @@ class Recorder(TorchFunctionMode):
         """Learn the names of a model's modules and weights."""
         for name, module in model.named_modules(prefix=path):
             if module not in self._paths:
-                name = self._paths[module] = name.replace("_orig_mod", "").replace("..", ".").strip(".")
-                state = vars(module)
-                for held in (state["_parameters"], state["_buffers"], state):
-                    for key, tensor in held.items():
-                        if isinstance(tensor, torch.Tensor) and not nn.parameter.is_lazy(tensor):
-                            self.introduce(tensor, "weight", f"{name}.{key}".lstrip("."))
+                self.meet(module, name.replace(private.COMPILED, "").replace("..", ".").strip("."))
+
+    def meet(self, module: nn.Module, path: str) -> None:
+        self._paths[module] = path
+        for held in (*private.own_tensors(module), vars(module)):
+            for key, tensor in held.items():
+                if type(tensor) in _NO_TENSORS or not isinstance(tensor, torch.Tensor):
+                    continue
+                # Of tied weights, the first name is the one that PyTorch lists.
+                known = self._wires.get(id(tensor))
+                is_named = known and known[1].node.op == "weight" and known[1].node.name != _UNNAMED
+                if not is_named and not nn.parameter.is_lazy(tensor):
+                    self.introduce(tensor, "weight", f"{path}.{key}".lstrip("."))
 
     def _tie(self, tensor: torch.Tensor, wire: Wire) -> Wire:
         key, wires = id(tensor), self._wires
@@ -225,7 +239,7 @@ class Recorder(TorchFunctionMode):
         self.tracer.leave(frame, error)
 
     def _enter_module(self, module: nn.Module, args: Sequence[Any]) -> None:
-        if threading.get_ident() != self._thread or torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling() or not self.is_following():
             return
         base, kwargs = private.hooked_call()
         with private.no_function_modes():
@@ -252,7 +266,7 @@ class Recorder(TorchFunctionMode):
         self.call = call
 
     def _leave_module(self, module: nn.Module, _args: Any, result: Any) -> None:
-        if threading.get_ident() != self._thread or torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling() or not self.is_following():
             return
         if not self._open or self._open[-1][0] is not module:
             return

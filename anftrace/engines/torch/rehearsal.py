@@ -40,6 +40,7 @@ _accepted: set[object] = set()
 def _for_real() -> Iterator[None]:
     with (
         private.no_dispatch_modes(),
+        private.no_transforms(),
         torch.random.fork_rng(devices=[]),
         warnings.catch_warnings(action="ignore"),
     ):
@@ -100,25 +101,33 @@ def _unsized(args: Sequence[Any]) -> list[Any]:
     return [tuple(argument) if isinstance(argument, torch.Size) else argument for argument in args]
 
 
-def rehearse(node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exception | bool:
-    """The kernel's error at the true sizes; else True if it ran, and False if it couldn't be asked."""
-    if (
-        not _has_known_sizes(node)
-        or sum(math.prod(wire.type[1] or ()) for wire in node.operands) > _MOST_ELEMENTS
-    ):
-        return False
-    if not node.operands or node.op in ("backward", "grad"):
-        return False
+def is_affordable(node: Node) -> bool:
+    return _has_known_sizes(node) and sum(math.prod(w.type[1] or ()) for w in node.operands) <= _MOST_ELEMENTS
+
+
+def on_zeros(
+    func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], known: Mapping[int, torch.Tensor]
+) -> Any:
+    """The kernel's result at the true sizes. `known` has values to use in place of zeros, by id."""
 
     def zeros(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) in known:
+            return known[id(tensor)]
         real = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
         real.as_strided((real.untyped_storage().nbytes() // real.itemsize,), (1,)).zero_()
         return real.requires_grad_(tensor.requires_grad and tensor.is_leaf)
 
+    with _for_real():
+        real_args, real_kwargs = private.tree_map_only(torch.Tensor, zeros, (args, kwargs))
+        return func(*real_args, **real_kwargs)
+
+
+def rehearse(node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exception | bool:
+    """The kernel's error at the true sizes; else True if it ran, and False if it couldn't be asked."""
+    if not node.operands or node.op in ("backward", "grad") or not is_affordable(node):
+        return False
     try:
-        with _for_real():
-            real_args, real_kwargs = private.tree_map_only(torch.Tensor, zeros, (args, kwargs))
-            func(*real_args, **real_kwargs)
-        return True
+        on_zeros(func, args, kwargs, {})
     except Exception as error:
         return error.with_traceback(None)
+    return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import itertools
 import linecache
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from types import CodeType, FrameType, TracebackType
 
 import torch
+from torch.overrides import handle_torch_function
 
 import anftrace
 from anftrace import Location
@@ -19,11 +21,13 @@ from anftrace.engines.torch.graph import Site
 
 _OURS, _TORCH = (os.path.join(os.path.dirname(package.__file__ or ""), "") for package in (anftrace, torch))
 _MAX_SITES = 8
+_HANDOVER = handle_torch_function.__code__
+_MACHINERY = (contextlib.__file__, _HANDOVER.co_filename, torch.nn.modules.module.__file__)
 
 
 @functools.lru_cache(maxsize=4096)
 def _owner(file: str) -> str:
-    if file.startswith(_OURS) or file.endswith(("contextlib.py", os.path.join("torch", "overrides.py"))):
+    if file.startswith(_OURS) or file in _MACHINERY:
         return "machinery"
     return "torch" if file.startswith(_TORCH) else "library" if Location(file).in_library else "user"
 
@@ -37,12 +41,16 @@ def is_outside_torch(site: Site) -> bool:
 
 
 def live_sites(frame: FrameType | None, base: FrameType | None) -> list[Site]:
-    """From `frame` outwards to `base`. Of PyTorch's own frames only the innermost counts."""
+    """From `frame` outwards to `base`. PyTorch's frames and a library's wrappers count only if innermost."""
     sites: list[Site] = []
     while frame is not None and frame is not base and len(sites) < _MAX_SITES:
-        owner = _owner(frame.f_code.co_filename)
-        if owner != "machinery" and (owner != "torch" or not sites):
-            sites.append((frame.f_code, frame.f_lasti))
+        code = frame.f_code
+        owner = _owner(code.co_filename)
+        if owner == "machinery":
+            # The frame above is the operator itself, handing the call over to us.
+            frame = frame.f_back if code is _HANDOVER and frame.f_back else frame
+        elif owner == "user" or not sites or (owner == "library" and "<locals>" not in code.co_qualname):
+            sites.append((code, frame.f_lasti))
         frame = frame.f_back
     return sites
 

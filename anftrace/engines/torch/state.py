@@ -5,14 +5,21 @@ from __future__ import annotations
 import operator
 import sys
 import types
+from collections import OrderedDict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
+from anftrace.engines.torch import private
+from anftrace.engines.torch.graph import Site
+from anftrace.engines.torch.sites import is_outside_torch, is_users
+
 _MAX_DEPTH = 3
 _MAX_ITEMS = 10_000
-_IMMUTABLE = {int, float, bool, str, type(None)}
+_LEAVES = {int, float, bool, str, type(None), nn.Parameter}
+_CONTAINERS = {dict, OrderedDict, list, set}
 _NOT_STATE = (torch.Tensor, type, types.ModuleType, types.FunctionType, types.MethodType, nn.Module)
 
 
@@ -21,38 +28,103 @@ class SavedState:
 
     def __init__(self) -> None:
         self._contents: dict[int, tuple[Any, Any]] = {}
+        self._empty: list[Any] = []  # A module has a dozen, for its hooks.
         self._classes: list[tuple[nn.Module, type[nn.Module]]] = []
+        self._shared: dict[int, tuple[Any, Any]] = {}
+        self._watched: set[int] = set()
+        self._caches: list[Any] = []
 
     def save(self, module: nn.Module) -> None:
-        if id(vars(module)) not in self._contents:
-            self._classes.append((module, type(module)))
-            self.save_object(vars(module), _MAX_DEPTH)
+        self._classes.append((module, type(module)))
+        self.save_object(vars(module))
 
-    def save_object(self, value: Any, depth: int) -> None:
-        if isinstance(value, dict | list | set):
+    def save_object(self, value: Any, depth: int = _MAX_DEPTH) -> None:
+        items: Any = value
+        if isinstance(value, (dict, list, set)):
             if id(value) in self._contents or len(value) > _MAX_ITEMS:
                 return
-            items = (dict(value) if isinstance(value, dict) else list(value)) if value else ()
-            self._contents[id(value)] = value, items
-            for item in (items.values() if isinstance(items, dict) else items) if depth else ():
-                if type(item) not in _IMMUTABLE:
-                    self.save_object(item, depth - 1)
-        elif isinstance(value, tuple):
-            for item in value if depth else ():
+            self._contents[id(value)] = value, _copy(value)
+            items = value.values() if isinstance(value, dict) else value
+        elif not isinstance(value, tuple):
+            return self.save_object(vars(value), depth) if _is_plain_object(value) else None
+        for item in items if depth else ():
+            if type(item) in _CONTAINERS and not item:
+                self._empty.append(item)
+            elif type(item) not in _LEAVES:
                 self.save_object(item, depth - 1)
-        elif _is_plain_object(value):
-            self.save_object(vars(value), depth)
+
+    def watch(self, sites: Sequence[Site], frame: types.FrameType | None) -> None:
+        """Look after the caches of the functions that run an operator. `frame` is inside them all."""
+        for site in sites:
+            if id(site[0]) in self._watched:
+                continue
+            self._watched.add(id(site[0]))
+            while frame and frame.f_code is not site[0]:
+                frame = frame.f_back
+            if frame and is_outside_torch(site):
+                self._note_cache(site[0], frame.f_globals)
+            if frame and is_users(site):
+                self._save_globals(frame.f_globals)
+
+    def _note_cache(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+        first, *rest = code.co_qualname.split(".")
+        function = namespace.get(first)
+        for name in rest:
+            function = getattr(function, name, None)
+        if hasattr(function, "cache_clear"):
+            self._caches.append(function)
+
+    def _save_globals(self, namespace: dict[str, Any]) -> None:
+        if id(namespace) not in self._shared:
+            for value in (namespace, *namespace.values()):
+                if type(value) in _CONTAINERS and len(value) <= _MAX_ITEMS:
+                    self._shared.setdefault(id(value), (value, _copy(value)))
 
     def restore(self) -> None:
+        for container, items in self._shared.values():
+            _drop_fakes(container, items)
         for container, items in self._contents.values():
-            now = container.values() if isinstance(container, dict) else container
-            before = items.values() if isinstance(items, dict) else items
-            if len(container) != len(items) or (items and not all(map(operator.is_, now, before))):
-                container.clear()
-                container.extend(items) if isinstance(container, list) else container.update(items)
+            if len(container) != len(items) or not all(map(operator.is_, _items(container), _items(items))):
+                _refill(container, items)
+        for container in filter(None, self._empty):
+            container.clear()
         for module, kind in self._classes:
             if type(module) is not kind:  # A lazy module becomes another class on its first call.
                 module.__class__ = kind
+        for function in self._caches:
+            function.cache_clear()
+
+
+def _copy(container: Any) -> Any:
+    return dict(container) if isinstance(container, dict) else list(container)
+
+
+def _items(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
+
+
+def _refill(container: Any, items: Any) -> None:
+    container.clear()
+    container.extend(items) if isinstance(container, list) else container.update(items)
+
+
+def _drop_fakes(container: Any, before: Any) -> None:
+    """Globals aren't the model's alone, so only what has come to hold a fake tensor is put back."""
+    old = set(map(id, _items(before)))
+
+    def is_spoilt(item: object) -> bool:
+        leaves = () if id(item) in old else private.tree_flatten(item)[0]
+        return any(isinstance(leaf, private.FakeTensor) for leaf in leaves)
+
+    if not isinstance(container, dict):
+        if any(map(is_spoilt, container)):
+            _refill(container, before)
+        return
+    for key in [key for key, item in container.items() if is_spoilt(item)]:
+        if key in before:
+            container[key] = before[key]
+        else:
+            del container[key]
 
 
 def _is_plain_object(value: object) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import linecache
 import logging
 import operator
@@ -32,11 +33,7 @@ def opened(target: object) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         if isinstance(target, str | os.PathLike):
             name = os.fspath(target)
-            is_archive = (
-                name.lower().endswith(".pt2") or zipfile.is_zipfile(name)
-                if os.path.isfile(name)
-                else name.lower().endswith(".pt2")
-            )
+            is_archive = name.lower().endswith(".pt2") or (os.path.isfile(name) and zipfile.is_zipfile(name))
             target = _load_program(name) if is_archive else _import(*split_target(name), stack)
         if isinstance(target, type):
             with _users_code(f"{target.__name__}() can't be built without arguments, or failed"):
@@ -48,6 +45,20 @@ def opened(target: object) -> Iterator[Any]:
         if not callable(target) and not isinstance(target, torch.export.ExportedProgram):
             raise InputError(f"the target is a {type(target).__name__}, and no module, function or class")
         yield target
+
+
+def modules_of(target: Any) -> list[tuple[str, nn.Module]]:
+    """The target's own module, or those that a function names, each with the path to know it by."""
+    owner = getattr(target, "__self__", target)
+    if isinstance(owner, nn.Module):
+        return [("", owner)]
+    if not inspect.isfunction(target):
+        return []
+    named = {name: target.__globals__.get(name) for name in target.__code__.co_names}
+    for name, cell in zip(target.__code__.co_freevars, target.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            named[name] = cell.cell_contents
+    return [(name, value) for name, value in named.items() if isinstance(value, nn.Module)]
 
 
 @contextlib.contextmanager

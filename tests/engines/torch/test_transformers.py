@@ -5,6 +5,7 @@ import torch
 import transformers
 from expectations import assert_clean, only_fault
 
+import anftrace
 from anftrace.engines import torch as engine
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
@@ -49,3 +50,9 @@ def test_a_wrong_hidden_size_deep_inside_is_located():
         "encoder.layer.1.output.dense.weight",
     ]
     assert fault.node.location.file.endswith("modeling_bert.py")
+
+
+def test_a_text_longer_than_the_table_of_positions():
+    report = engine.check(build("gpt2"), {"input_ids": "i64[1,1030]"})
+    assert only_fault(report).message == "row 1029 is looked up, but the table has 1024 rows"
+    assert "transformers/utils" not in anftrace.format_text(report)

@@ -111,6 +111,9 @@ def origin(node: Node, output: int, facet: Facet) -> Origin | None:
         return None if operands else Origin()
     shape = found[min(output, len(found) - 1)]
     # A rule that disagrees with PyTorch has misread the call, and is not to be believed.
-    if [size.value for size in shape] != list(result.shape or ()):
+    real = result.shape or ()
+    if len(shape) != len(real) or any(size.value not in (None, n) for size, n in zip(shape, real)):
+        return None
+    if isinstance(facet, int) and facet < len(shape) and shape[facet].value is None:
         return None
     return tensor_origin(facet, shape, None, operands)

@@ -62,10 +62,19 @@ def attention(
 
 
 @rule("multi_head_attention_forward")
-def multi_head(query: Tensor, key: Tensor, value: Tensor, embed_dim: int, *_: Any, **__: Any) -> None:
+def multi_head(query: Tensor, key: Tensor, value: Tensor, embed_dim: int, *_: Any, **options: Any) -> None:
     same(query.axes[-1], embed_dim, "the query's features differ from `embed_dim`")
     for axis, (a, b) in enumerate(zip(key.axes[:-1], value.axes[:-1])):
         same(a, b, f"keys and values differ on axis {axis}")
+    # By now the batch is on axis 1, whatever `batch_first` says.
+    if mask := options.get("key_padding_mask"):
+        wanted = key.axes[-2::-1]
+        for size, other in zip(mask.ranked(len(wanted)), wanted):
+            same(size, other, f"the padding mask must be {show(wanted)}, the keys' batch and length")
+    if mask := options.get("attn_mask"):
+        wanted = [query.axes[0], key.axes[0]]
+        for size, other in zip(mask.ranked(2, 3)[-2:], wanted):
+            same(size, other, f"the mask must end in {show(wanted)}, the queries' and the keys' lengths")
 
 
 def _slid(area: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, ceil: bool = False) -> Shape:
@@ -209,6 +218,11 @@ def pad(input: Tensor, pad: Any, *_: Any, **__: Any) -> Shape:
     return x
 
 
+@rule("one_hot")
+def one_hot(input: Tensor, num_classes: int) -> Shape:
+    return [*input.axes, *sizes(num_classes)]
+
+
 @rule("pixel_shuffle")
 def pixel_shuffle(input: Tensor, factor: int) -> Shape:
     *batch, channels, height, width = input.axes
@@ -248,13 +262,31 @@ def recurrent(input: Tensor, state: Any, *options: Any) -> tuple[Shape, ...]:
     return [*input.axes[:2], width * (1 + is_bidirectional)], *states
 
 
+@rule("gru_cell lstm_cell rnn_tanh_cell rnn_relu_cell")
+def cell(input: Tensor, state: Any, weight: Tensor, hidden_weight: Tensor, *_: Any) -> Shape:
+    (batch, features), width = input.axes, hidden_weight.axes[1]
+    same(features, weight.axes[1], "the input's features differ from those that the cell takes")
+    for tensor in [state] if isinstance(state, Tensor) else state:
+        same(batch, tensor.axes[0], "the input and the state differ in batch size")
+        same(tensor.axes[1], width, "the state's width differs from the hidden size")
+    return [batch, width]
+
+
+@rule("pack_padded_sequence")
+def pack(input: Tensor, _lengths: Tensor, _batch_first: bool) -> Shape:
+    return [Size(None), *input.axes[2:]]
+
+
 def recurrent_arguments(module: nn.RNNBase, node: Node, wire: Callable[[Any], Wire]) -> list[Any]:
     """A recurrent module checks its arguments itself, outside any operator. This is what it compares."""
     given = dict(zip(("input", "hx"), node.args)) | dict(node.kwargs)
     layers = module.num_layers * (1 + module.bidirectional)
     widths = [module.proj_size or module.hidden_size, module.hidden_size]
     weight = [wire(tensor) for tensor in module.parameters()][:1]
-    return [given.get("input"), given.get("hx"), weight, module.batch_first, layers, widths]
+    input = given.get("input")
+    if type(input) is tuple:  # A packed sequence has its data first, and no batch axis to compare.
+        return [input[0], (), weight, False, layers, widths]
+    return [input, given.get("hx"), weight, module.batch_first, layers, widths]
 
 
 @rule("rnn_module")
@@ -280,8 +312,10 @@ def binary_loss(input: Tensor, target: Tensor, *_: Any, **__: Any) -> Shape:
 
 
 @rule("cross_entropy nll_loss cross_entropy_loss nll_loss_nd")
-def class_loss(input: Tensor, target: Tensor, *_: Any, **__: Any) -> Shape:
+def class_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *_: Any, **__: Any) -> Shape:
     x = input.axes
+    if weight:
+        same(x[len(x) > 1], weight.axes[0], "the scores and the class weights differ in number of classes")
     wanted = x if target.value.dtype[0] in "fb" else [*x[:1], *x[2:]] if len(x) > 1 else []
     complaint = f"scores {show(x)} need a target {show(wanted)}, not {show(target.axes)}"
     if len(wanted) != len(target.axes):

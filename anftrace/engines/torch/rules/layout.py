@@ -32,7 +32,7 @@ def pointwise(*args: Any, **kwargs: Any) -> Shape:
     dropout2d dropout3d elu empty_like fill flip float full_like gelu half hardsigmoid hardswish hardtanh int
     leaky_relu lift_fresh_copy log_softmax long mish normalize ones_like prelu rand_like randn_like relu6 roll
     scatter scatter_add selu silu softmax softplus sort argsort to to_copy tril triu type type_as
-    zeros_like""")
+    weight_norm zeros_like""")
 def like_input(input: Tensor, *_: Any, **__: Any) -> Shape:
     return input.axes
 
@@ -194,7 +194,11 @@ def resize_axis(input: Tensor, first: Any, second: Any = -1, length: Any = None,
 
 @rule("gather")
 def gather(input: Tensor, dim: int, index: Tensor, **_: Any) -> Shape:
-    return index.ranked(len(input.axes))
+    x = input.axes
+    for axis, (size, room) in enumerate(zip(index.ranked(len(x)), x)):
+        if axis != axis_in(dim, len(x)) and size.value > room.value:
+            raise Clash(f"the index is longer than the input on axis {axis}: {size} vs {room}", size, room)
+    return index.axes
 
 
 @rule("getitem")
