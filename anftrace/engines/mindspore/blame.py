@@ -25,10 +25,18 @@ class Verdict(NamedTuple):
 
 
 def find_clash(calls: Sequence[Call], message: str, *, is_complete: bool) -> Verdict | None:
-    """`calls` run from the one that the report points at to the innermost.
+    """`calls` run from the one that the report points at to the innermost."""
+    verdict = _outermost_clash(calls, message, is_complete)
+    # Where MindSpore gives the sizes itself, ours must be among them.
+    said = messages.summarise(message)
+    if verdict and said.code == verdict.code and said.code in ("shape.matmul", "shape.broadcast"):
+        ours, theirs = (set(re.findall(r"\d+", text)) for text in (verdict.headline, message))
+        return verdict if ours <= theirs else None
+    return verdict
 
-    The outermost explanation wins, as it speaks of the operands that the user wrote.
-    """
+
+def _outermost_clash(calls: Sequence[Call], message: str, is_complete: bool) -> Verdict | None:
+    """The outermost explanation speaks of the operands that the user wrote."""
     for call in calls:
         if rule := rules.rule_for(call.at):
             words = {rule.__name__, _KIN.get(rule.__name__), rules.spelling(call.at.op)}
@@ -76,6 +84,9 @@ def _check_primitive(call: Arguments, op: str, message: str) -> None:
     elif op == "BatchNorm" and (sizes := _told(message, r"dimension: (\d+)", r"shape\[0\]: (\d+)")):
         x, scale = _axis_of_size(call.shape(0), sizes[0], 1, -1), _axis_of_size(call.shape(1), sizes[1], 0)
         same(x, scale, "the input's channels differ from the layer's")
+    elif op == "LayerNorm" and "gamma" in message:
+        for size, scale in zip(reversed(call.shape(0)), reversed(call.shape(1))):
+            same(size, scale, "the input's last sizes differ from the layer's")
     elif op == "Reshape":
         rules.reshape(call)
 

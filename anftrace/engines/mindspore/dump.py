@@ -40,12 +40,16 @@ class Graph:
 
     @property
     def function(self) -> str:
-        return function_name(self.name)
+        return function_name(self.parent if self.parent and self._is_comprehension else self.name)
 
     @property
     def is_block(self) -> bool:
         """Whether this is a piece of a function: a branch, a loop's test or body, or what follows them."""
-        return is_block_name(self.name)
+        return is_block_name(self.name) or self._is_comprehension
+
+    @property
+    def _is_comprehension(self) -> bool:
+        return self.name.startswith("G_") and function_name(self.name[2:]) == function_name(self.parent or "")
 
 
 @dataclass(slots=True)

@@ -36,11 +36,11 @@ class Linker:
         }
         self.weights = {node.name: node for node in self.inputs.values() if node.op == "weight"}
         self.invariants: dict[str, dict[str, Node]] = {}
-        self.recursive_calls: dict[str, list[Statement]] = {}
+        self.recursive_calls: dict[str, list[Visit]] = {}
         for visit, following in itertools.zip_longest(visits, visits[1:]):
             is_direct = following is not None and not following.left_out
             callee = following.graph.name if is_direct else visit.statement.callee[1:]
-            self.recursive_calls.setdefault(callee, []).extend([visit.statement] * visit.is_stale)
+            self.recursive_calls.setdefault(callee, []).extend([visit] * visit.is_stale)
 
     def calls(self) -> list[Call]:
         """The stack, outermost first."""
@@ -116,7 +116,7 @@ class Linker:
         if is_stale:
             self.live_stale.append(graph.name)
         for token, value in _parameter_types(activation).items():
-            node = Node("parameter", _PARAMETER.sub("", token, 1), location=graph.location, is_stale=is_stale)
+            node = Node("parameter", _name(token), location=graph.location, is_stale=is_stale)
             activation.parameters[token] = node
             if (argument := bound.get(token)) and (is_stale or not _contradict(argument.value, value)):
                 node.operands, node.behind = [argument], argument.source
@@ -149,6 +149,8 @@ class Linker:
         for operand, value in zip(operands, statement.argument_types):
             if not activation.is_stale or not operand.is_stale:
                 operand.learn(value)
+            else:
+                operand.stale_value = operand.stale_value or value
         if statement.callee.startswith(("%", "$", "@")) or _PARAMETER.match(statement.callee):
             callee = self.operand(statement.callee, activation, statement)
         else:
@@ -208,7 +210,7 @@ class Linker:
             # A graph may read any variable of the function around it.
             node.is_stale = node.is_lookup and activation.is_stale
             return node
-        name = _PARAMETER.sub("", text.rpartition(":")[2].rstrip(")"), 1)
+        name = _name(text.rpartition(":")[2].rstrip(")"))
         return found or Node("parameter", name, is_stale=activation.is_stale)
 
     def parameter(self, token: str, activation: Activation, user: Statement) -> Node | None:
@@ -247,12 +249,20 @@ class Linker:
             if (graph := self.graphs.get(way.name[1:])) and graph.statements:
                 self.run(activation := self.activate(graph, True, None))
                 returned = activation.nodes[graph.statements[-1].result]
-                results += [replace(node, location=returned.location) for node in returned.operands[:1]]
+                results += [
+                    replace(node, location=returned.location or node.location)
+                    for node in returned.operands[:1]
+                ]
         return results
 
 
 def _input(token: str, value: Value | None, is_weight: bool) -> Node:
-    return Node("weight" if is_weight else "input", _PARAMETER.sub("", token, 1), value=value)
+    return Node("weight" if is_weight else "input", _name(token), value=value)
+
+
+def _name(token: str) -> str:
+    name = _PARAMETER.sub("", token, 1)
+    return "index" if name.startswith("@") else name  # the counter that a `for` gets
 
 
 def _position(token: str) -> str:
@@ -282,11 +292,15 @@ def _lies_outside(statement: Statement, activation: Activation) -> bool:
     here, start = statement.location, activation.start
     if not (activation.graph.parent and here and start and here.file == start.file):
         return False
-    return (here.line or 0) < (start.line or 0)
+    # The jump back to a loop's test has the line of the loop, and is the graph's own all the same.
+    is_own = statement.depth is not None or statement.callee.startswith("@")
+    return not is_own and (here.end_line or 0) < (start.line or 0)
 
 
-def _passes_on(call: Statement, index: int, graph: Graph, token: str) -> bool:
-    return call.arguments[index : index + 1] in ([token], [f"$(@{graph.name}:{token[1:]})"])
+def _passes_on(call: Visit, index: int, graph: Graph, token: str) -> bool:
+    """Whether a call that goes round again hands a graph the very parameter that it had."""
+    itself = token if call.graph is graph else f"$(@{graph.name}:{token[1:]})"
+    return call.statement.arguments[index : index + 1] == [itself]
 
 
 def _is_operand_of(outer: Visit, inner: Visit) -> bool:

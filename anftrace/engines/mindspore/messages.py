@@ -10,6 +10,8 @@ _LONGEST_READ = 2000
 _LONGEST_HEADLINE = 160
 _LONGEST_QUOTE = 280
 _PRIMITIVE = re.compile(r"For (?:[Pp]rimitive ?)?[\['\"]?(\w+)[\]'\"]?(?: op)?[,:]? ?")
+_EXCEPTION = re.compile(r"^'?[A-Z]\w{0,30}Error: |^'(?=For )")
+_FINDING = re.compile(r",? bu[tg] (?:got|get)\b")
 _DTYPE = re.compile(r"\b(?:B?Float|U?Int|Complex)\d+\b")
 _ADDRESS = re.compile(r"::\d{6,}| at 0x[0-9a-f]+")
 _AFTERWORDS = ("At:", "For more details", "More details", "FunctionGraph ID", "NodeInfo", "In file")
@@ -64,6 +66,10 @@ class Summary(NamedTuple):
 
 
 def quoted(message: str) -> str:
+    return _shortened(_one_line(message), _LONGEST_QUOTE)
+
+
+def _one_line(message: str) -> str:
     """The message on one line, without addresses, links and Python's own traceback."""
     lines = []
     for line in message[:_LONGEST_READ].split("\n"):
@@ -71,12 +77,12 @@ def quoted(message: str) -> str:
             break
         lines.append(line)
     text = _ADDRESS.sub("", " ".join(" ".join(lines).split())).replace("[const vector]", "")
-    return _shortened(text or " ".join(message[:_LONGEST_READ].split()), _LONGEST_QUOTE)
+    return text or " ".join(message[:_LONGEST_READ].split())
 
 
 def primitive(message: str) -> str | None:
     """The operator that MindSpore names at the start of its message."""
-    return named[1] if (named := _PRIMITIVE.match(message[:_LONGEST_READ])) else None
+    return named[1] if (named := _PRIMITIVE.match(_EXCEPTION.sub("", message[:_LONGEST_READ]))) else None
 
 
 def summarise(message: str) -> Summary:
@@ -84,7 +90,7 @@ def summarise(message: str) -> Summary:
     for pattern, code, headline in _KNOWN:
         if found := re.search(pattern, whole):
             return Summary(code, headline.format(*(_values(group) for group in found.groups())))
-    text = quoted(message)
+    text = _EXCEPTION.sub("", _one_line(message))
     op = primitive(text)
     said = text.removeprefix(named[0]) if (named := _PRIMITIVE.match(text)) else text
     sentence, _, rest = said.partition(". ")
@@ -98,8 +104,13 @@ def summarise(message: str) -> Summary:
         sentence = (
             sentence[0].lower() + sentence[1:] if first_word[1:] == first_word[1:].lower() else sentence
         )
+    sentence = re.sub(r"\{([-\d, ]{0,200})\}", lambda shape: f"[{_values(shape[1])}]", sentence)
     headline = f"`{op}`: " * bool(op) + _DTYPE.sub(lambda name: _values(name[0]), sentence)
     is_verbatim = not rest and len(headline) <= _LONGEST_HEADLINE
+    if len(headline) > _LONGEST_HEADLINE and (finding := _FINDING.search(headline)):
+        # The values matter more than the rule that they break.
+        values = _shortened(headline[finding.start() :], _LONGEST_HEADLINE * 2 // 3)
+        headline = _shortened(headline[: finding.start()], _LONGEST_HEADLINE - len(values)) + values
     return Summary(_code(said.lower(), op), _shortened(headline, _LONGEST_HEADLINE), is_verbatim)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from anftrace import Ref
 from anftrace.engines.mindspore import messages
-from anftrace.engines.mindspore.dump import Dump, in_users_code
+from anftrace.engines.mindspore.dump import Dump, in_framework, in_users_code
 from anftrace.engines.mindspore.markers import Visit
 from anftrace.engines.mindspore.nodes import Call
 
@@ -27,8 +27,15 @@ def whereabouts(inner: Sequence[Call]) -> Iterator[str]:
 
 
 def rounds(visits: Sequence[Visit], operands: Sequence[Ref]) -> Iterator[str]:
-    if earlier := [f"`{operand.name}`" for operand in operands if operand.node.source.is_earlier]:
-        yield f"an earlier round of the loop made {_listed(earlier)}"
+    carried = [operand for operand in operands if operand.node.source.is_earlier]
+    if names := [f"`{ref.name}`" for ref in carried if not in_framework(ref.node.source.location)]:
+        yield f"an earlier round of the loop made {_listed(names)}"
+    elif any(ref.node.source.op == "cell" for ref in carried):
+        yield "`cell` there is the previous layer of the container"
+    # Loops inside an operator's implementation concern no type that the report shows.
+    visits = [
+        v for v in visits if not in_framework(v.graph.location) or v.graph.function.endswith("construct")
+    ]
     if stale := [f"`{visit.graph.function}`" for visit in visits if visit.is_stale]:
         left_out = sum(visit.left_out for visit in visits)
         lost = f"leaves out {_count(left_out, 'frame')} of earlier rounds, and " if left_out else ""

@@ -13,7 +13,7 @@ from anftrace.engines.mindspore.types import EXTERNAL, FUNCTION, is_tensor
 _PREFIX = re.compile(r"(?:\w+::)?(?:S[-_]Prim[-_]|PrimFunc_|MultitypeFuncGraph[-_])?([\w.-]*)")
 _INTEGER = re.compile(r"(?:[IU](?:8|16|32|64)|Bool)\((-?[0-9]{1,19})\)")
 _SCALAR = re.compile(r"B?F(?:16|32|64)\((.{1,30})\)")
-_NAMESPACE = re.compile(r"(\w+): '(?:Namespace:)?([\w.]*)")
+_NAMESPACE = re.compile(r"\b(\w+): '(?:Namespace:)?([\w.]*)")
 _MODULES = {"mindspore", "ms", "ops", "mint", "mnp", "F", "P"}
 _PACKS = {"MakeTuple", "make_tuple", "MakeList", "make_list"}
 _PICKS = {"getitem", "TupleGetItem", "tuple_getitem", "list_getitem"}

@@ -12,10 +12,11 @@ from anftrace.engines.mindspore.types import parse_type
 
 _MARKER = re.compile(r"#-{8,}+> ?([0-9]{1,9})$")
 _STATEMENT = re.compile(r"(%[0-9]+)(?:\(([^()]*)\))? = |(?:Primitive::)?[Rr]eturn[({]")
-_HEADER = re.compile(r"subgraph @([^\s(]+)(?: parent: \[subgraph @([^\s\]]+)\])?[^(]{0,200}\(")
+_HEADER = re.compile(r"subgraph @([^\s(]++)(?: parent: \[subgraph @([^\s\]]+)\])?[^(]{0,200}\(")
 _SPAN = re.compile(r"[:(]([0-9]{1,9})(?:~([0-9]{1,9}))?\)?(?:, ([0-9]{1,9})(?:~([0-9]{1,9}))?)?(?=/|$)")
 _TRACEBACK_ENTRY = re.compile(r"# [0-9]+ In file ")
 _FOOTERS = ("# The total of function graphs", "# num of function graphs", "# Num of function graphs")
+_BANNERS = ("# The following shows the last analyze fail", "# 1.This file shows the parsed IR", "# [No.1] ")
 _MADE_UP_NAME = re.compile(r"CNode|Parameter_\d|^\d*$")
 
 
@@ -36,7 +37,9 @@ def parse(text: str) -> Dump | None:
     entries = itertools.pairwise([*_section(lines, "- The Traceback of Net Construct Code"), ""])
     found = (parse_location(line, source) for line, source in entries if _TRACEBACK_ENTRY.match(line))
     dump.traceback = [location for location in found if location]
-    return dump if dump.message or dump.graphs else None
+    is_marked = any(s.depth is not None for graph in dump.graphs for s in graph.statements)
+    # MindSpore's other IR files have the same graphs, but no failure.
+    return dump if dump.message or is_marked or any(line.startswith(_BANNERS) for line in lines) else None
 
 
 def parse_location(line: str, source: str = "") -> Location | None:

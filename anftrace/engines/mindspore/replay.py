@@ -28,8 +28,13 @@ def replay(dump: Dump) -> Report:
         remarks = [*([] if is_verbatim else notes.quote(dump)), *notes.damage(dump, visits)]
         if dump.message:
             faults.add(headline, code=code, notes=remarks)
-        else:  # Any of MindSpore's IR files may look like this, so no error is claimed.
-            faults.add("the dump shows no failure", severity="note", code="undecided.dump", notes=remarks)
+        else:
+            faults.add(
+                "the failure can't be read from this dump",
+                severity="note",
+                code="undecided.dump",
+                notes=remarks,
+            )
         return faults.report()
 
     shown = calls[: _focus(calls) + 1]
@@ -57,13 +62,15 @@ def replay(dump: Dump) -> Report:
 
 
 def _without_wrappers(calls: list[Call]) -> list[Call]:
-    """Drop the graphs that MindSpore made up: one around the entry, and one for each call with keywords."""
-    calls = [call for call in calls if call.location or call.at.location] or calls
-    return calls[1:] if len(calls) > 1 and _is_entry(calls[0], calls[1]) else calls
+    """Drop the graphs that MindSpore made up: around the entry, a gradient, or a call with keywords."""
 
+    def is_written(call: Call) -> bool:
+        here, whole = call.at.location, call.location
+        is_placed = here is not None and (whole is None or _place(here) != _place(whole))
+        return is_placed and not (call is calls[0] and call.name.endswith("_wrapper"))
 
-def _is_entry(first: Call, second: Call) -> bool:
-    return first.name.endswith("_wrapper") or (first.name == second.name and not first.at.location)
+    written = [call for call in calls[:-1] if is_written(call)]
+    return written + [call for call in calls[-1:] if call.location or call.at.location or not written]
 
 
 def _from_traceback(dump: Dump, calls: Sequence[Call]) -> list[Call]:
@@ -72,7 +79,9 @@ def _from_traceback(dump: Dump, calls: Sequence[Call]) -> list[Call]:
     if dump.is_complete and places:
         return []
     reached = max((i for i, line in enumerate(dump.traceback) if _place(line) in places), default=-1)
-    return [Call("?", line, [], Node("?", "?", location=line)) for line in dump.traceback[reached + 1 :]]
+    return [
+        Call("<cut off>", line, [], Node("?", "?", location=line)) for line in dump.traceback[reached + 1 :]
+    ]
 
 
 def _place(location: Location) -> tuple[object, ...]:
@@ -95,11 +104,19 @@ def _focus(calls: Sequence[Call]) -> int:
 def _operands(failing: Node, linker: Linker, code: str) -> list[Ref]:
     if failing.op == "if":
         results = linker.branch_results(failing) if code.endswith(".join") else []
-        return [Ref(node, name="result", use=node.location) for node in results]
+        # A branch that is not written out, such as a missing `else`, has the place of the `if`.
+        return [
+            Ref(n, name="result", use=None if n.location == failing.location else n.location) for n in results
+        ]
     leaves = [] if failing.op == "raise" else Arguments(failing).leaves
     if spans := operand_spans(failing):
         return [replace(reference(leaf), use=span, name=_text(span)) for leaf, span in zip(leaves, spans)]
-    return [reference(leaf) for leaf in leaves]
+    return [_spelled_out(leaf) for leaf in leaves]
+
+
+def _spelled_out(node: Node) -> Ref:
+    """A number such as `%7` means something only in the listing."""
+    return Ref(node, name=f"{node.op}(...)") if node.name.startswith("%") else reference(node)
 
 
 def _text(span: Location) -> str:
@@ -116,5 +133,5 @@ def _position(operands: list[Ref], node: Node) -> int:
     if nodes and nodes[0].source.op == "if" and (nodes[0].name, nodes[0].value) == (node.name, node.value):
         operands[0] = replace(operands[0], node=node)  # A layer's input, which its `if` left as it was.
         return 0
-    operands.append(reference(node))
+    operands.append(Ref(node, name="the layer's input") if node.op == "parameter" else _spelled_out(node))
     return len(operands) - 1

@@ -7,6 +7,7 @@ the one that MindSpore inferred.
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ _RULES: dict[str, Rule] = {}
 _CASTS = "astype cast to float half double int long bool bfloat16"
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv}
 _LARGEST_SIZE = 1 << 63
+_TRANSPOSE = re.compile(r"transpose_([ab])[=:] ?Bool\(([01])\)")
 _AXIS = "axis", "dim"
 
 
@@ -128,11 +130,15 @@ def select(call: Arguments) -> Shape:
 
 @_rule("matmul mm bmm")
 def matmul(call: Arguments) -> Shape:
-    if call.node.op == "MatMul" and call.node.attributes:  # The primitive may transpose its operands.
-        raise Unknown
     if len(call.leaves) != 2:
         raise Unknown
-    return shapes.matmul(call.shape(0), call.shape(1))
+    a, b = call.shape(0), call.shape(1)
+    if call.node.op == "MatMul" and call.node.attributes:  # The primitive may transpose its operands.
+        flips = dict(_TRANSPOSE.findall(call.node.attributes))
+        if len(flips) != 2:
+            raise Unknown
+        a, b = (shape[::-1] if flips[name] == "1" else shape for name, shape in (("a", a), ("b", b)))
+    return shapes.matmul(a, b)
 
 
 @_rule("dense linear")
@@ -229,6 +235,14 @@ def reduce(call: Arguments) -> Shape:
     # Each of these has its own place and spelling for `keepdims`, so the inferred rank answers instead.
     is_kept = result is not None and len(result.shape or ()) == len(shape)
     return shapes.reduce(shape, known(call.sizes(1, *_AXIS)) or range(len(shape)), is_kept)
+
+
+@_rule("tile")
+def tile(call: Arguments) -> Shape:
+    shape, times = call.shape(0), call.rest(1, "dims", "multiples", "reps")
+    if len(times) != len(shape):
+        raise Unknown
+    return [size if count.value == 1 else size * count for size, count in zip(shape, times)]
 
 
 @_rule("zeros ones randn rand")

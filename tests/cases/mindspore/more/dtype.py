@@ -1,0 +1,18 @@
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+ms.set_context(mode=ms.GRAPH_MODE)
+
+
+def ones(*shape, dtype=np.float32):
+    return Tensor(np.ones(shape, dtype))
+
+
+@ms.jit
+def model(x, w):
+    h = x.astype(ms.int32)
+    return ops.MatMul()(h + 1, w)
+
+
+model(ones(4, 8), ones(8, 3))
