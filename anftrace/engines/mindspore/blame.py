@@ -87,6 +87,15 @@ def _check_primitive(call: Arguments, op: str, message: str) -> None:
     elif op == "LayerNorm" and "gamma" in message:
         for size, scale in zip(reversed(call.shape(0)), reversed(call.shape(1))):
             same(size, scale, "the input's last sizes differ from the layer's")
+    elif op == "BiasAdd" and "bias[0]" in message and len(call.shape(0)) > 1 and call.shape(1):
+        same(
+            call.shape(0)[1 if "input_x[1]" in message else -1],
+            call.shape(1)[0],
+            "the input's channels differ from the bias's",
+        )
+    elif ranks := _told(message, r"x shape size must be equal to (\d+)", r"but got (\d+)"):
+        if len(call.shape(0)) == ranks[1]:
+            raise Clash(f"`{op}` needs an input of rank {ranks[0]}, not {ranks[1]}", (0, "rank"))
     elif op == "Reshape":
         rules.reshape(call)
 

@@ -40,16 +40,20 @@ class Graph:
 
     @property
     def function(self) -> str:
-        return function_name(self.parent if self.parent and self._is_comprehension else self.name)
+        return function_name(self.name.partition("_")[2] if self._is_inline else self.name)
 
     @property
     def is_block(self) -> bool:
         """Whether this is a piece of a function: a branch, a loop's test or body, or what follows them."""
-        return is_block_name(self.name) or self._is_comprehension
+        return is_block_name(self.name) or self._is_inline
 
     @property
-    def _is_comprehension(self) -> bool:
-        return self.name.startswith("G_") and function_name(self.name[2:]) == function_name(self.parent or "")
+    def _is_inline(self) -> bool:
+        """A comprehension or an `assert` is a graph of its own, named after the function around it."""
+        kind, _, rest = self.name.partition("_")
+        if kind == "assert":
+            return not self.parameters and any(s.callee == "raise" for s in self.statements[-2:])
+        return kind == "G" and function_name(rest) == function_name(self.parent or "")
 
 
 @dataclass(slots=True)
@@ -72,6 +76,8 @@ def function_name(graph: str) -> str:
     """`✓__main___Net_construct_12` gives `Net.construct`."""
     match = _GRAPH_NAME.match(graph)
     name = _SERIAL.sub("", match[2] if match else graph) or graph
+    if name.endswith("_lambda_"):
+        return "<lambda>"
     if not name.endswith("_construct"):
         return name
     # Underscores stand for the module's dots too, so only a capital tells where the class begins.

@@ -173,6 +173,7 @@ class Linker:
         else:
             node.value = statement.result_type
             node.numbers = node.numbers or rules.numbers(node)
+            operations.fold(node)
         return node
 
     def operation(self, callee: Node, operands: list[Node], statement: Statement) -> Node:

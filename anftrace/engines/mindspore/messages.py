@@ -43,6 +43,11 @@ _KNOWN = [
     (r"call depth limit (\d+)", "call.recursion", "calls or loop rounds nest deeper than the limit of {}"),
     (r"<(\w+)>' object has no attribute '(\w+)'", "name.attribute", "`{}` has no attribute `{}`"),
     (r"'(\w+)' object has no attribute '(\w+)'", "name.attribute", "`{}` has no attribute `{}`"),
+    (
+        rf"Concat.{{0,200}}?shapes is \D{{0,40}}?{_SHAPE}\D{{0,20}}?{_SHAPE}\}}",
+        "shape.concat",
+        "can't join [{}] and [{}], as they differ on more than one axis",
+    ),
     (r"The key (\S{1,80}) does not exist in the dict", "index.key", "the dictionary has no key `{}`"),
     (r"name '(\w+)' is not defined", "name.undefined", "`{}` is not defined"),
     (

@@ -85,6 +85,8 @@ def _call(callee: Node, operands: list[Node]) -> Node:
             return Node("if", "", [callee])
         is_class = function.is_builtin and function.op[:1].isupper() and not function.operands
         name = function.op if callee.name.startswith("%") else callee.name
+        if name == "getitem" and function.operands:
+            name = f"{function.operands[0].name}[...]"
         return Node(function.op if is_class else name, "", operands, is_builtin=is_class)
     node = Node(function.op, "", function.operands + operands, attributes=function.attributes)
     node.is_builtin, node.is_method = function.is_builtin, function.is_method
@@ -112,6 +114,13 @@ def _spread(callee: Node, packs: list[Node]) -> Node:
     node = _call(callee, operands + list(named.values()))
     node.keywords = list(named)
     return node
+
+
+def fold(node: Node) -> None:
+    """Make `-1` or `4 * 5` the constant that it is to a reader."""
+    is_literal = node.operands and all(part.op == "constant" and part.numbers for part in node.operands)
+    if is_literal and node.numbers and node.numbers[0] is not None:
+        node.op, node.name, node.operands, node.location = "constant", str(node.numbers[0]), [], None
 
 
 def without_keyword(node: Node) -> Node:

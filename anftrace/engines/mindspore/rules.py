@@ -83,6 +83,8 @@ def _elements(call: Arguments) -> list[Size] | None:
             if isinstance(key, Size) and key.number is not None:
                 return sizes[key.number :][:1] if key.number >= -len(sizes) else None
             return sizes[key] if isinstance(key, slice) else None
+        if op in ("negative", "neg", "usub") and len(node.operands) == 1:  # `-1` is no literal.
+            return [Size(-number) for number in known(call.sizes(0))] or None
         if op in _ARITHMETIC and node.value.kind == "opaque" and node.value.dtype == "i64":
             left, right = call.sizes(0), call.sizes(1)
             if len(left) == len(right) == 1 and right[0].value:

@@ -67,6 +67,8 @@ def test_headline(name, line, code, headline):
         ("shadowed_name", [["w"], ["T", "x"]]),
         ("keywords", [["x"], ["getitem", "y"]]),
         ("in_branch", [["concat", "x"], ["y"]]),
+        ("view_minus_one", [["self.conv"] * 4, ["100"]]),
+        ("if_in_loop", [["x"], ["y"]]),
         ("grad", [["T", "x"], ["w"]]),
         ("dtype", [["astype"], ["w"]]),
         ("loop_second_pass", [["layer"], ["w"]]),
@@ -86,6 +88,7 @@ def test_origins(name, routes):
         ("loop_second_pass", ["run", "layer"]),
         ("keywords", ["model", "blend"]),
         ("comprehension", ["model"]),
+        ("assertion", ["model"]),
         ("sequential_layer", ["SequentialCell.construct", "Dense.construct"]),
     ],
 )
