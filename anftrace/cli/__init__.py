@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from anftrace import InputError
 from anftrace.cli.arguments import parser
+from anftrace.cli.output import listening
 
 _INTERRUPTED = 130
 
@@ -14,7 +15,8 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser().parse_args(argv)
-        status: int = arguments.run(arguments)
+        with listening(arguments):
+            status: int = arguments.run(arguments)
         return status
     except KeyboardInterrupt:
         return _INTERRUPTED

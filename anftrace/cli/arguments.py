@@ -25,6 +25,7 @@ def parser() -> argparse.ArgumentParser:
     _add_target(check)
     check.add_argument("--strict", action="store_true", help="also exit 1 on a warning or an undecided node")
     _add_outputs(check)
+    check.add_argument("--trace", metavar="FILE", help="write a Chrome trace of the inference")
     check.set_defaults(run=commands.check)
 
     draw = subcommands.add_parser("draw", help="draw or list a model's graph, with its inferred types")
@@ -38,15 +39,43 @@ def parser() -> argparse.ArgumentParser:
     )  # fmt: skip
     draw.set_defaults(run=commands.draw)
 
-    show = subcommands.add_parser("show", help="print or draw a saved report")
-    show.add_argument("file", metavar="FILE", help="a report saved as .json")
+    show = subcommands.add_parser("show", help="print or draw a saved report, or a MindSpore failure dump")
+    show.add_argument("target", metavar="FILE", help="a report saved as .json, or analyze_fail.ir")
     _add_outputs(show)
     show.set_defaults(run=commands.show)
+
+    profile = subcommands.add_parser("profile", help="run an ONNX model, and say where the time goes")
+    profile.add_argument("target", metavar="MODEL", help="m.onnx or m.onnxtxt")
+    _add_inputs(profile)
+    profile.add_argument("--data", metavar="FILE", help="real inputs by name, as .npz; else they are made up")
+    profile.add_argument("--runs", metavar="N", type=int, default=20, help="timed runs (%(default)s)")
+    profile.add_argument("--warmup", metavar="N", type=int, default=3, help="runs before them (%(default)s)")
+    profile.add_argument("--threads", metavar="N", type=int, help="threads inside an operator (all cores)")
+    profile.add_argument("--optimize", action="store_true", help="let onnxruntime optimise the graph first")
+    profile.add_argument("--trace", metavar="FILE", help="write a Chrome trace of the timed runs")
+    profile.add_argument("--descriptors", metavar="DIR", help="write one run's descriptors (type table 1.0)")
+    _add_outputs(profile)
+    profile.set_defaults(run=commands.profile)
+
+    for command in subcommands.choices.values():
+        command.add_argument("--log", metavar="FILE", help="append every event as a line of JSON")
+        command.add_argument("-v", "--verbose", action="store_true", help="echo log events to standard error")
     return root
 
 
 def _add_target(command: argparse.ArgumentParser) -> None:
     command.add_argument("target", metavar="TARGET", help=targets.TARGETS)
+    _add_inputs(command)
+    command.add_argument(
+        "--engine",
+        metavar="NAME",
+        choices=list(targets.ENGINES),
+        help="%(choices)s; by default TARGET decides",
+    )
+    command.add_argument("--inline", action="store_true", help="inline calls first (built-in engine)")
+
+
+def _add_inputs(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--input",
         metavar="SPEC",
@@ -57,13 +86,6 @@ def _add_target(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--dim", metavar="NAME=N", action="append", dest="dims", type=_dim, help="a number for a named size"
     )
-    command.add_argument(
-        "--engine",
-        metavar="NAME",
-        choices=list(targets.ENGINES),
-        help="%(choices)s; by default TARGET decides",
-    )
-    command.add_argument("--inline", action="store_true", help="inline calls first (built-in engine)")
 
 
 def _add_outputs(command: argparse.ArgumentParser) -> None:

@@ -1,93 +1,87 @@
 """What each command does."""
 
 import contextlib
-import os
+import functools
+import importlib
 import sys
+import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
-from anftrace import InputError, Report, dump, print_traceback
+from anftrace import InputError, Report, dump
+from anftrace.cli.output import Writer, deliver
 from anftrace.cli.targets import engine_for
 from anftrace.engines._shared.files import read_text
+from anftrace.telemetry import ProfileEvent, Severity, TraceRecorder, emit, log
 
 _SHOW_A_GRAPH = (".ir", ".dot", ".svg", ".png", ".pdf")
 
 
 def check(arguments: Namespace) -> int:
     engine, options = engine_for(arguments)
-    report = _quietly(engine.check, arguments, **options)
-    _print(report, arguments.format)
-    files = [(path, report) for path in arguments.outputs]
-    if any(map(_shows_a_graph, arguments.outputs)) and not any(d.graph for d in report.diagnostics):
+    recorder = TraceRecorder()
+    with recorder if arguments.trace else contextlib.nullcontext():
+        report = _run(engine.check, arguments, **options)
+
+    @functools.cache
+    def whole() -> Report:
+        drawn = _run(engine.snapshot, arguments, around=None, **options)
+        return replace(report, graph=drawn.graph, listing=drawn.listing)
+
+    def write(path: str) -> None:
         # With no fault to centre on, the whole model is what there is to see.
-        whole = _quietly(engine.snapshot, arguments, around=None, **options)
-        drawn = replace(report, graph=whole.graph, listing=whole.listing)
-        files = [(path, drawn if _shows_a_graph(path) else report) for path in arguments.outputs]
-    _write(files, arguments.target)
+        needs_graph = path.lower().endswith(_SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
+        dump(whole() if needs_graph else report, path)
+
+    deliver(
+        report, [*((path, write) for path in arguments.outputs), (arguments.trace, recorder.save)], arguments
+    )
     has_doubts = report.verdict == "undecided" or any(d.severity == "warning" for d in report.diagnostics)
     return int(report.verdict == "error" or (arguments.strict and has_doubts))
 
 
 def draw(arguments: Namespace) -> int:
     engine, options = engine_for(arguments)
-    report = _quietly(engine.snapshot, arguments, around=arguments.around, **options)
-    _print(report, "text")
-    _write([(path, report) for path in arguments.outputs], arguments.target)
-    return int(report.verdict == "error")
+    return _finish(_run(engine.snapshot, arguments, around=arguments.around, **options), arguments)
 
 
 def show(arguments: Namespace) -> int:
-    text = read_text(arguments.file)
+    if arguments.target.lower().endswith((".ir", ".dat")):
+        engine = importlib.import_module("anftrace.engines.mindspore")
+        return _finish(engine.read(arguments.target), arguments)
+    text = read_text(arguments.target)
     try:
         report = Report.from_json(text)
     except InputError as error:
-        raise InputError(f"{arguments.file}: {error}") from None
-    _print(report, arguments.format)
-    _write([(path, report) for path in arguments.outputs], arguments.file)
-    return int(report.verdict == "error")
+        raise InputError(f"{arguments.target}: {error}") from None
+    return _finish(report, arguments)
 
 
-def _quietly(run: Callable[..., Report], arguments: Namespace, **options: object) -> Report:
-    """A model's own code may print, and standard output is for the report alone."""
+def profile(arguments: Namespace) -> int:
+    options = {name: getattr(arguments, name) for name in ("data", "runs", "warmup", "optimize", "threads")}
+    engine = importlib.import_module("anftrace.engines.onnx")
+    result = engine.profile(
+        arguments.target, arguments.inputs, dims=dict(arguments.dims or ()), progress=True, **options
+    )
+    files: list[tuple[str | None, Writer]] = [(path, result.dump) for path in arguments.outputs]
+    if result.kernels:
+        files += [(arguments.trace, result.save_trace), (arguments.descriptors, result.save_descriptors)]
+    deliver(result, files, arguments)
+    return int(result.report.verdict == "error")
+
+
+def _run(action: Callable[..., Report], arguments: Namespace, **options: object) -> Report:
+    name, started = f"{action.__module__}.{action.__name__}", time.time_ns() // 1000
+    log(Severity.VERBOSE, f"{name} on {arguments.target}")
+    # A model's own code may print, and standard output is for the report alone.
     with contextlib.redirect_stdout(sys.stderr):
-        return run(arguments.target, arguments.inputs, **options)
+        report = action(arguments.target, arguments.inputs, **options)
+    emit(ProfileEvent("session", name, started, time.time_ns() // 1000 - started))
+    log(Severity.INFO, f"{arguments.target}: {report.verdict}")
+    return report
 
 
-def _shows_a_graph(path: str) -> bool:
-    return path.lower().endswith(_SHOW_A_GRAPH)
-
-
-def _print(report: Report, format: str) -> None:
-    """This comes first, so that a file that can't be written costs nobody the report."""
-    with _stdout():
-        if format == "json":
-            print(report.to_json())
-        else:
-            print_traceback(report, file=sys.stdout)
-
-
-def _write(files: Sequence[tuple[str, Report]], source: str) -> None:
-    problems = []
-    for path, report in files:
-        try:
-            if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
-                raise InputError(f"won't write over {path}, which is the input")
-            dump(report, path)
-        except InputError as problem:
-            problems.append(problem)
-    if problems:
-        raise problems[0]
-
-
-@contextlib.contextmanager
-def _stdout() -> Iterator[None]:
-    """A reader that has seen enough, such as `head`, is no failure."""
-    try:
-        yield
-        sys.stdout.flush()
-    except OSError as error:
-        # Python would flush once more at exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            raise InputError(f"can't write to standard output: {error.strerror}") from None
+def _finish(report: Report, arguments: Namespace) -> int:
+    deliver(report, [(path, functools.partial(dump, report)) for path in arguments.outputs], arguments)
+    return int(report.verdict == "error")

@@ -113,6 +113,11 @@ def callers(location: Location) -> list[Location]:
     return found
 
 
+def users_line(pinned: Location) -> Location:
+    """The innermost of a location and its callers that is the user's own code, if any is."""
+    return min((pinned, *callers(pinned)), key=lambda here: (not here.file, here.in_library))
+
+
 def remarks(pinned: Location) -> list[str]:
     """What a reader must know beside the lines of a pinned location."""
     found = [pinned.caveat] if pinned.caveat else []

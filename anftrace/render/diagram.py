@@ -5,7 +5,7 @@ from __future__ import annotations
 import colorsys
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,15 +53,17 @@ def to_graphviz(report: Report) -> graphviz.Digraph:
     dot.attr(newrank="true", fontname=SANS, nodesep="0.25", ranksep="0.25", pad="0.15", labeljust="l")
     dot.attr("node", shape="box", style="rounded,filled", fontname=SANS, margin="0.1,0.05", height="0.3")
     dot.attr("edge", fontname=SANS, arrowsize="0.7")
-    drawn = _worth_drawing(report.diagnostics)
+    # Beside a whole graph, a note about no node is a line of its legend.
+    remarks = [d for d in report.diagnostics if report.graph and d.severity == "note" and not d.node]
+    drawn = _worth_drawing([d for d in report.diagnostics if d not in remarks])
     panels = [_Panel(f"d{number}", _graph_of(d), d) for number, d in enumerate(drawn)]
     if report.graph is not None:
-        panels.append(_Panel("g", report.graph))
+        panels.append(_Panel("g", report.graph, remarks=remarks[:_MAX_DRAWN]))
     for panel in panels:
         dot.subgraph(panel.draw())
     if not panels:
         dot.node("ok", label([text("no error found", _INK, size=12)]), fillcolor=_PLAIN.fill)
-    if left := len(report.diagnostics) - len(drawn):
+    if left := len(report.diagnostics) - len(drawn) - len(remarks[:_MAX_DRAWN]):
         dot.attr(label=label([text(f"{plural(left, 'more diagnostic')} not drawn", _INK, bold=True)]))
     return dot
 
@@ -78,9 +80,9 @@ def _digraph_type() -> type[graphviz.Digraph]:
     return Diagram
 
 
-def _worth_drawing(diagnostics: tuple[Diagnostic, ...]) -> list[Diagnostic]:
+def _worth_drawing(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     faults = [d for severity in ("error", "warning") for d in diagnostics if d.severity == severity]
-    return (faults or list(diagnostics))[:_MAX_DRAWN]
+    return (faults or diagnostics)[:_MAX_DRAWN]
 
 
 def _graph_of(diagnostic: Diagnostic) -> Graph:
@@ -94,8 +96,14 @@ def _graph_of(diagnostic: Diagnostic) -> Graph:
 class _Panel:
     """One graph above its legend: that of a diagnostic, or a snapshot."""
 
-    def __init__(self, name: str, graph: Graph, diagnostic: Diagnostic | None = None) -> None:
-        self.name, self.graph, self.diagnostic = name, graph, diagnostic
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        diagnostic: Diagnostic | None = None,
+        remarks: Sequence[Diagnostic] = (),
+    ) -> None:
+        self.name, self.graph, self.diagnostic, self.remarks = name, graph, diagnostic, remarks
         runners = sorted({runner for vertex in graph.vertices if (runner := _runner(vertex.node))})
         self.fills = {runner: _pastel(number) for number, runner in enumerate(runners)}
         self.typed = {edge.source for edge in graph.edges if edge.value}
@@ -195,6 +203,8 @@ class _Panel:
         yield Entry(_legend_text(self.graph.caption, bold=True))
         if self.diagnostic:
             yield from _explanation(self.diagnostic)
+        for remark in self.remarks:
+            yield Entry(_legend_text(f"note: {remark.message}"))
         for runner, fill in self.fills.items():
             yield Entry(_legend_text(runner), fill)
         shares = [share for vertex in self.graph.vertices if (share := _share(vertex.node)) is not None]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
 
-from anftrace.info.location import Location, callers, pin
+from anftrace.info.location import Location, pin, users_line
 from anftrace.info.text import describe, message_of, shorten
 from anftrace.info.value import Value
 from anftrace.report.records import Argument, Call, Node, Scalar
@@ -102,9 +102,7 @@ class Reader:
         span = location.file, location.line, location.col, location.end_line, location.end_col
         rest = location.text, location.function, location.via, id(location.caller), id(location.origins)
         if (span, rest) not in self._pinned:
-            pinned = pin(location)
-            own = min((pinned, *callers(pinned)), key=lambda here: (not here.file, here.in_library))
-            self._pinned[span, rest] = location, own
+            self._pinned[span, rest] = location, users_line(pin(location))
         own = self._pinned[span, rest][1]
         return own if own.file else None
 

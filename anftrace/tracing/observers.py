@@ -7,7 +7,8 @@ import warnings
 from anftrace.info.errors import TraceWarning
 from anftrace.info.text import message_of
 
-# Changed in place, so that the hooks test it with one global lookup.
+_everyone: list["Observation"] = []
+# Those that watch frames. Changed in place, so that the hooks test it with one global lookup.
 observations: list["Observation"] = []
 _lock = threading.Lock()
 
@@ -21,6 +22,7 @@ class Observation:
 
     def close(self) -> None:
         with _lock, contextlib.suppress(ValueError):
+            _everyone.remove(self)
             observations.remove(self)
 
     def __enter__(self) -> "Observation":
@@ -40,12 +42,18 @@ def observe(observer: object) -> Observation:
         raise TypeError("an observer needs an on_enter, on_leave or on_diagnostic method")
     observation = Observation(observer)
     with _lock:
-        observations.append(observation)
+        _everyone.append(observation)
+        if hasattr(observer, "on_enter") or hasattr(observer, "on_leave"):
+            observations.append(observation)
     return observation
 
 
+def is_observed() -> bool:
+    return bool(_everyone)
+
+
 def notify(event: str, *arguments: object) -> None:
-    for observation in tuple(observations):
+    for observation in tuple(_everyone):
         try:
             if method := getattr(observation.observer, event, None):
                 method(*arguments)

@@ -19,7 +19,7 @@ def words(path):
 
 
 def test_draw(capsys):
-    assert main(["draw", UNET, "--dim", "batch=5", "--around", "down1", "-o", "g.svg"]) == 0
+    assert main(["draw", UNET, "--input", "[5,3,8,8]", "--around", "down1", "-o", "g.svg"]) == 0
     assert capsys.readouterr().out == "graph: around `down1`: 8 of 34 nodes\n"
     assert "down1.conv" in words("g.svg") and "f32[5,8," in words("g.svg")
     assert "head" not in words("g.svg")

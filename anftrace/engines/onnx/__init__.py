@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from anftrace import Report
 from anftrace.engines._shared.files import Path, require
@@ -12,7 +12,9 @@ from anftrace.engines._shared.inputs import Inputs
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["check", "snapshot"]
+    from anftrace.telemetry import Profile
+
+__all__ = ["check", "profile", "snapshot"]
 
 
 def check(
@@ -40,3 +42,27 @@ def snapshot(
     from anftrace.engines.onnx import checking
 
     return checking.snapshot(target, inputs, around, dims)
+
+
+def profile(
+    target: Path | ModelProto,
+    inputs: Inputs = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    data: Path | Mapping[str, Any] | None = None,
+    runs: int = 20,
+    warmup: int = 3,
+    optimize: bool = False,
+    threads: int | None = None,
+    progress: bool = False,
+) -> Profile:
+    """Run the model in onnxruntime, on `data` (arrays by name, or a `.npz` file) or on made-up inputs.
+
+    Graph optimisation is off by default, since a fused kernel can't always be mapped back to a node.
+    """
+    require("onnx", "onnx", "onnxruntime", "tqdm")
+    from anftrace.engines.onnx import profiling
+
+    return profiling.profile(
+        target, inputs, dims, data, runs, warmup, optimize=optimize, threads=threads, progress=progress
+    )

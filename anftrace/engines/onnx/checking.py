@@ -11,16 +11,17 @@ from onnx import ModelProto
 
 import anftrace
 from anftrace import Collector, Report, Value
+from anftrace.engines._shared.child import Child
 from anftrace.engines._shared.files import Path
 from anftrace.engines._shared.help import with_checked_help
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
 from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.onnx.adapter import reference
-from anftrace.engines.onnx.child import Child
 from anftrace.engines.onnx.declarations import Trust
 from anftrace.engines.onnx.graph import Scope, Source
 from anftrace.engines.onnx.loading import refused_at_load
 from anftrace.engines.onnx.model import Model, load
+from anftrace.engines.onnx.probe import new_child
 from anftrace.engines.onnx.types import from_proto, from_value, to_value
 from anftrace.engines.onnx.walk import Walk
 
@@ -75,7 +76,7 @@ class Job:
 
 def check(target: Path | ModelProto, inputs: Inputs, dims: Mapping[str, int] | None) -> Report:
     job = Job(load(target), inputs, dims)
-    with contextlib.closing(Child()) as child:  # One process serves the check and every try for help.
+    with contextlib.closing(new_child()) as child:  # One process serves the check and every try for help.
         return _checked(job, child)
 
 

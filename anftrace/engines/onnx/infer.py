@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from onnx import NodeProto, TypeProto, checker, numpy_helper, shape_inference
 
 from anftrace.engines._shared import symbols
+from anftrace.engines._shared.child import Child
 from anftrace.engines._shared.sizes import SAME, Clash, Size, Unknown
 from anftrace.engines.onnx import rules
-from anftrace.engines.onnx.child import Child
 from anftrace.engines.onnx.complaints import in_our_words
 from anftrace.engines.onnx.op import Known, Op, Output
-from anftrace.engines.onnx.probe import probe
+from anftrace.engines.onnx.probe import new_child, probe
 from anftrace.engines.onnx.runtime import RuntimeSignature
 from anftrace.engines.onnx.schema import Signature
 from anftrace.engines.onnx.types import (
@@ -54,7 +54,7 @@ class Inference:
 
     def __init__(self, ir_version: int, *, only_onnx: bool = False, child: Child | None = None) -> None:
         self._ir_version, self._only_onnx = ir_version, only_onnx
-        self.child = child or Child()
+        self.child = child or new_child()
         self._encoded: dict[Type, bytes] = {}
         self._decoded: dict[bytes, Type] = {}
 

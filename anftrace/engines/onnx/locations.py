@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 from anftrace import Location
 from anftrace.engines._shared.tracebacks import parse_traceback
@@ -76,10 +76,7 @@ class TextSpans:
 
     @functools.cached_property
     def _nodes(self) -> dict[Address, _Written]:
-        proto = self._model.proto
-        addresses = list(_addresses(proto.graph, ()))
-        for number, function in enumerate(proto.functions):
-            addresses += _addresses(function, (number,))
+        addresses = [address for address, _ in addressed_nodes(self._model.proto)]
         written = _scan(self._tokens)
         return dict(zip(addresses, written)) if len(written) == len(addresses) else {}
 
@@ -113,9 +110,16 @@ class TextSpans:
         return Location(self._model.path, first[0], first[1], last[0], last[1] + len(last[2]), text=text)
 
 
-def _addresses(graph: GraphProto | FunctionProto, address: Address) -> Iterator[Address]:
+def addressed_nodes(model: ModelProto) -> Iterator[tuple[Address, NodeProto]]:
+    """Every node, in the order of the text format."""
+    yield from _addresses(model.graph, ())
+    for number, function in enumerate(model.functions):
+        yield from _addresses(function, (number,))
+
+
+def _addresses(graph: GraphProto | FunctionProto, address: Address) -> Iterator[tuple[Address, NodeProto]]:
     for position, node in enumerate(graph.node):
-        yield (*address, position)
+        yield (*address, position), node
         for attribute in node.attribute:
             if attribute.type == AttributeProto.GRAPH and not attribute.ref_attr_name:
                 yield from _addresses(attribute.g, (*address, position, attribute.name))

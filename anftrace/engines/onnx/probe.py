@@ -6,17 +6,20 @@ import base64
 import math
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from onnx import AttributeProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from anftrace.engines._shared.child import Child, NoAnswer
 from anftrace.engines._shared.sizes import Clash
 from anftrace.engines._shared.symbols import Dim
-from anftrace.engines.onnx.child import Child, NoAnswer
 from anftrace.engines.onnx.complaints import in_our_words
 from anftrace.engines.onnx.runtime import domain_of
 from anftrace.engines.onnx.types import FLOATS, INTEGERS, ONNX_NAMES, Outcome, Type, to_array, to_proto
 
+PROGRAM = Path(__file__).with_name("probe_main.py")
+SECONDS_EACH = 15.0
 _MADE_UP_SIZES = (8, 1)
 _MOST_ELEMENTS = 1 << 26
 _TENSORS = {f"tensor({name})": number for number, name in ONNX_NAMES.items()}
@@ -30,6 +33,10 @@ _WANTS_MORE = re.compile(r"(?i)known|constant|initializer|static")  # which the 
 _PLACE = re.compile(r"\S+\.(cc|h|cpp):\d+ ([^(]*::[^(]*\(.*?\)( const)?( \[with .*?\])?|\S+) ")
 _ABOUT_SHAPES = re.compile(r"(?i)shape|dim|rank|size|scalar|broadcast|\d-?d\b")
 _ABOUT_THE_KERNEL = re.compile(r"(?i)support|implement|alloc|memory|constant|initializer|pre-?pack|cpu")
+
+
+def new_child() -> Child:
+    return Child(PROGRAM, "onnxruntime", seconds_each=SECONDS_EACH)
 
 
 def probe(

@@ -9,11 +9,11 @@ from typing import Literal
 from onnx import GraphProto
 
 from anftrace import Collector, InputError, Tracer
+from anftrace.engines._shared.child import Child
 from anftrace.engines._shared.inputs import did_you_mean
 from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx import constants, control, functions, rules, runtime
 from anftrace.engines.onnx.adapter import OnnxAdapter, operand_number
-from anftrace.engines.onnx.child import Child
 from anftrace.engines.onnx.declarations import Declarations, Trust
 from anftrace.engines.onnx.graph import Address, Graph, Scope, Source, Step, Wire
 from anftrace.engines.onnx.infer import Inference

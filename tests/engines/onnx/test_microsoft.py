@@ -10,7 +10,8 @@ from onnx_text import inferred, model
 
 from anftrace import Value
 from anftrace.engines import onnx as engine
-from anftrace.engines.onnx.child import Child, NoAnswer
+from anftrace.engines._shared.child import NoAnswer
+from anftrace.engines.onnx.probe import new_child
 from anftrace.engines.onnx.types import from_value
 
 Q = "f32[] u8[]"
@@ -62,7 +63,7 @@ VALID = [
 
 @pytest.fixture(scope="module")
 def judge():
-    with contextlib.closing(Child()) as child:
+    with contextlib.closing(new_child()) as child:
         yield child
 
 

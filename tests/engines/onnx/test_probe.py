@@ -9,7 +9,8 @@ from expectations import CASES, only_fault
 from onnx_text import inferred, model
 
 from anftrace.engines import onnx as engine
-from anftrace.engines.onnx import child, runtime
+from anftrace.engines._shared import child
+from anftrace.engines.onnx import probe, runtime
 
 DISTANCES = "y = com.microsoft.CDist(a, b)"
 
@@ -28,7 +29,7 @@ def why_undecided(proto):
 @pytest.fixture
 def started(monkeypatch):
     processes, start = [], child._start
-    monkeypatch.setattr(child, "_start", lambda: processes.append(start()) or processes[-1])
+    monkeypatch.setattr(child, "_start", lambda *a: processes.append(start(*a)) or processes[-1])
     yield processes
     assert all(process.returncode is not None for process in processes)
 
@@ -36,8 +37,8 @@ def started(monkeypatch):
 @pytest.fixture
 def stand_in(tmp_path, monkeypatch, started):
     """Puts another program in the child's place."""
-    monkeypatch.setattr(child, "PROGRAM", tmp_path / "program.py")
-    return child.PROGRAM.write_text
+    monkeypatch.setattr(probe, "PROGRAM", tmp_path / "program.py")
+    return probe.PROGRAM.write_text
 
 
 def test_onnxruntime_still_lists_its_schemas():
@@ -102,7 +103,7 @@ def test_an_operator_that_onnxruntime_lacks_too_is_undecided_by_name():
 )
 def test_a_child_that_gives_no_answer_leaves_the_node_undecided(stand_in, monkeypatch, program, reason):
     stand_in(program)
-    monkeypatch.setattr(child, "SECONDS_EACH", 30 if reason == "crashed" else 0.1)
+    monkeypatch.setattr(probe, "SECONDS_EACH", 30 if reason == "crashed" else 0.1)
     assert reason in why_undecided(graph("float[2,3] a, float[4,3] b", DISTANCES))
 
 

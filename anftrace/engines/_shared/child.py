@@ -1,4 +1,4 @@
-"""A process of its own for onnxruntime, whose kernels can crash, hang or eat all memory."""
+"""A process of its own for a runtime, whose kernels can crash, hang or eat all memory."""
 
 from __future__ import annotations
 
@@ -12,26 +12,34 @@ import time
 from pathlib import Path
 from typing import Any
 
-SECONDS_EACH, SECONDS_IN_ALL = 15.0, 60.0
-PROGRAM = Path(__file__).with_name("child_main.py")
+_QUESTIONS_WORTH = 4  # all questions together get as much time as this many
 
 
 class NoAnswer(Exception):
     """The message says why."""
 
 
-class Child:
-    """Started by the first question, and again after a crash. Its owner must `close` it."""
+class Crashed(NoAnswer):
+    pass
 
-    def __init__(self) -> None:
+
+class Child:
+    """Runs `program`, which answers each line of JSON with one. Its owner must `close` it.
+
+    It is started by the first question, and again after a crash.
+    """
+
+    def __init__(self, program: Path, runtime: str, *, seconds_each: float | None) -> None:
+        self._program, self._runtime = program, runtime
+        self._seconds_each = seconds_each or threading.TIMEOUT_MAX / _QUESTIONS_WORTH
         self._process: subprocess.Popen[bytes] | None = None
-        self._seconds_left = SECONDS_IN_ALL
+        self._seconds_left = self._seconds_each * _QUESTIONS_WORTH
 
     def ask(self, question: dict[str, Any]) -> dict[str, Any]:
-        limit, start = min(SECONDS_EACH, self._seconds_left), time.monotonic()
+        limit, start = min(self._seconds_each, self._seconds_left), time.monotonic()
         if limit <= 0:
-            raise NoAnswer(f"onnxruntime has used up its {SECONDS_IN_ALL:g} s")
-        process = self._process = self._process or _start()
+            raise NoAnswer(f"{self._runtime} has used up its time")
+        process = self._process = self._process or _start(self._program, self._runtime)
         assert process.stdin and process.stdout
         alarm = threading.Timer(limit, process.kill)
         try:
@@ -42,7 +50,9 @@ class Child:
         except (OSError, ValueError):
             is_late = time.monotonic() - start >= limit
             self.close()
-            raise NoAnswer("onnxruntime took too long" if is_late else "onnxruntime crashed") from None
+            if is_late:
+                raise NoAnswer(f"{self._runtime} took too long") from None
+            raise Crashed(f"{self._runtime} crashed") from None
         finally:
             alarm.cancel()
             self._seconds_left -= time.monotonic() - start
@@ -59,15 +69,15 @@ class Child:
             process.wait()
 
 
-def _start() -> subprocess.Popen[bytes]:
+def _start(program: Path, runtime: str) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
-            # Without -P, this folder's types.py would hide the standard library's.
-            [sys.executable, "-P", os.fspath(PROGRAM)],
+            # Without -P, a types.py beside the program would hide the standard library's.
+            [sys.executable, "-P", os.fspath(program)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1"},
         )
     except OSError as error:
-        raise NoAnswer(f"onnxruntime could not be started ({error.strerror})") from None
+        raise NoAnswer(f"{runtime} could not be started ({error.strerror})") from None

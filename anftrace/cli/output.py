@@ -1,0 +1,68 @@
+"""Where a command's results and events go."""
+
+import contextlib
+import logging
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+
+from anftrace import InputError, Report, print_traceback
+from anftrace.telemetry import JsonLinesSink, LogEvent, Profile, attach
+
+Writer = Callable[[str], None]
+
+
+@contextlib.contextmanager
+def listening(arguments: Namespace) -> Iterator[None]:
+    _spare_the_input([arguments.log] if arguments.log else [], arguments)
+    with contextlib.ExitStack() as sinks:
+        if arguments.log:
+            sinks.enter_context(attach(JsonLinesSink(arguments.log)))
+        if arguments.verbose:
+            echo = logging.StreamHandler()
+            echo.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
+            echo.addFilter(lambda record: isinstance(vars(record)["event"], LogEvent))
+            sinks.enter_context(attach(echo))
+        yield
+
+
+def deliver(
+    result: Report | Profile, files: Sequence[tuple[str | None, Writer]], arguments: Namespace
+) -> None:
+    """Print first, and try every file, so that one that can't be written costs nothing else."""
+    _print(result, getattr(arguments, "format", "text"))
+    problems = []
+    for path, write in files:
+        try:
+            if path is not None:
+                _spare_the_input([path], arguments)
+                write(path)
+        except InputError as problem:
+            problems.append(problem)
+    if problems:
+        raise problems[0]
+
+
+def _spare_the_input(paths: Sequence[str], arguments: Namespace) -> None:
+    sources = arguments.target, arguments.target.rpartition(":")[0], getattr(arguments, "data", None) or ""
+    for path in filter(os.path.exists, paths):
+        if any(os.path.samefile(path, source) for source in filter(os.path.exists, sources)):
+            raise InputError(f"won't write over {path}, which is the input")
+
+
+def _print(result: Report | Profile, format: str) -> None:
+    try:
+        if format == "json":
+            print(result.to_json())
+        elif isinstance(result, Profile) and result.kernels:
+            encoding = sys.stdout.encoding or "utf-8"
+            sys.stdout.write(str(result).encode(encoding, "backslashreplace").decode(encoding))
+        else:
+            print_traceback(result.report if isinstance(result, Profile) else result, file=sys.stdout)
+        sys.stdout.flush()
+    except OSError as error:
+        # Python would flush once more at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # A reader that has seen enough is no failure.
+            raise InputError(f"can't write to standard output: {error.strerror}") from None

@@ -1,0 +1,59 @@
+"""The program of the child process that runs a model under onnxruntime's profiler.
+
+A line of JSON comes in and one goes out, with what onnxruntime logged meanwhile.
+"""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+
+class Session:
+    def load(self, folder: str, data_folder: str, optimize: bool, threads: int, severity: int) -> None:
+        self.folder, options = folder, onnxruntime.SessionOptions()
+        levels = onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = threads, severity
+        options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "profile")
+        options.optimized_model_filepath = os.path.join(folder, "ran.onnx")
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "ran.bin")
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", data_folder)
+        with open(os.path.join(folder, "model.onnx"), "rb") as file:
+            self.session = onnxruntime.InferenceSession(file.read(), options, ["CPUExecutionProvider"])
+
+    def feed(self, names: list[str]) -> None:
+        with np.load(os.path.join(self.folder, "inputs.npz")) as arrays:
+            self.feeds = {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
+
+    def run(self) -> None:
+        self.session.run(None, self.feeds)
+
+    def finish(self) -> dict[str, Any]:
+        return {
+            "began": self.session.get_profiling_start_time_ns() // 1000,
+            "file": self.session.end_profiling(),
+        }
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Some kernels print.
+    session, logs = Session(), []
+    onnxruntime.set_default_logger_callback(lambda *event: logs.append((*event, time.time_ns() // 1000)), 1)
+    for line in sys.stdin:
+        question = json.loads(line)
+        try:
+            answer = getattr(session, question.pop("do"))(**question) or {}
+        except Exception as error:
+            answer = {"refusal": str(error)}
+        print(json.dumps({**answer, "logs": logs}), file=answers, flush=True)
+        logs.clear()
+
+
+if __name__ == "__main__":
+    main()

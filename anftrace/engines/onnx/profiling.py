@@ -1,0 +1,219 @@
+"""Profiling a model in onnxruntime, and laying the times over its graph and source."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from onnx import ModelProto
+
+import anftrace
+from anftrace import Collector, InputError, Report, Tracer, Value
+from anftrace.engines._shared.files import Path
+from anftrace.engines._shared.inputs import Inputs, overrides
+from anftrace.engines._shared.reports import with_faults
+from anftrace.engines.onnx import checking, kernels, running
+from anftrace.engines.onnx.adapter import OnnxAdapter, Thing, reference
+from anftrace.engines.onnx.declarations import shapes_conflict
+from anftrace.engines.onnx.graph import Scope, Step
+from anftrace.engines.onnx.model import Model, load
+from anftrace.engines.onnx.probe import new_child
+from anftrace.engines.onnx.types import Type, to_value
+from anftrace.telemetry import Kernel, Profile, emit
+
+_OPEN_SIZES = (32, 64, 224, 256, 1)  # tried in turn for the sizes that are left open, except the batch
+Trail = tuple[Scope | Step, ...]  # the frames down to a step
+
+
+class _TimedAdapter(OnnxAdapter):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.facts: dict[str, dict[str, object]] = {}
+
+    def attributes(self, obj: Thing, ctx: None) -> dict[str, object]:
+        if isinstance(obj, Step) and obj.scope.pass_number == 1:
+            return self.facts.get(obj.name, {})
+        return super().attributes(obj, ctx)
+
+
+def profile(
+    target: Path | ModelProto,
+    inputs: Inputs,
+    dims: Mapping[str, int] | None,
+    data: Path | Mapping[str, Any] | None,
+    runs: int,
+    warmup: int,
+    **options: Any,
+) -> Profile:
+    if runs < 1 or warmup < 0 or (options["threads"] is not None and options["threads"] < 1):
+        raise InputError("runs and threads must be at least 1, and warmup at least 0")
+    if data is not None and inputs:
+        raise InputError("give either input specs or data, not both")
+    options["threads"] = options["threads"] or os.cpu_count() or 1
+    given = None if data is None else running.read_arrays(data)
+    original = load(target)
+    job = checking.Job(original, inputs if given is None else _specs(given), dims)
+    if given is not None and len(given) < len(job.inputs):
+        raise InputError(f"the data lacks input `{next(name for name in job.inputs if name not in given)}`")
+    if given is not None and not set(given) <= set(job.inputs):
+        given = dict(zip(job.inputs, given.values()))
+    specs = _concrete(job)
+    checked = checking.check(target, specs, None)
+    # These would have onnxruntime read what it must not, or can't be inlined.
+    if any(
+        d.severity == "error" and d.code.startswith(("data.", "graph.", "node.")) for d in checked.diagnostics
+    ):
+        return Profile(checked)
+    model = running.prepared(original)
+    if any(overrides(job.declared[name], value) for name, value in specs.items()):
+        running.with_inputs(model.proto, specs)
+    view = _View(model, specs)
+    if specs != job.inputs:
+        chosen = ", ".join(f"{name}={value}" for name, value in specs.items())
+        view.collector.add(
+            f"sizes that were left open are made up: {chosen}", severity="note", code="input.open"
+        )
+    # Made-up integers may be indices, which 0 suits, or lengths and counts, which it doesn't.
+    for integer in (1, 0) if given is None and any(v.dtype[0] in "iu" for v in specs.values()) else (1,):
+        arrays = running.made_up(specs, integer) if given is None else given
+        with tempfile.TemporaryDirectory(prefix="anftrace-") as folder:
+            try:
+                recording = running.record(model, arrays, folder, runs=warmup + runs, **options)
+            except running.Refusal as error:
+                refusal = error
+                continue
+        return view.timed(recording, warmup, options["optimize"], options["threads"])
+    return Profile(checked if checked.verdict == "error" else view.refused(refusal, is_made_up=given is None))
+
+
+def _specs(arrays: Mapping[str, Any]) -> Any:
+    """By name, or by position where `numpy.savez` made the names up."""
+    values = {
+        name: Value("str" if a.dtype.kind in "OSU" else str(a.dtype), a.shape) for name, a in arrays.items()
+    }
+    return list(values.values()) if all(re.fullmatch(r"arr_\d+", name) for name in values) else values
+
+
+def _concrete(job: checking.Job) -> dict[str, Value]:
+    def filled(size: int) -> dict[str, Value]:
+        batch = {v.shape[0] for v in job.inputs.values() if v.shape and isinstance(v.shape[0], str)}
+        return {
+            name: Value(
+                v.dtype,
+                [
+                    d if isinstance(d, int) else 1 if not i or d in batch else size
+                    for i, d in enumerate(v.shape)
+                ],
+            )
+            if v.shape
+            else v
+            for name, v in job.inputs.items()
+        }
+
+    choices = [filled(size) for size in _OPEN_SIZES]
+    with contextlib.closing(new_child()) as child:
+        return next((c for c in choices if choices[0] == choices[1] or job.passes(c, child)), choices[0])
+
+
+class _View:
+    """The inferred graph of the model as it is run."""
+
+    def __init__(self, model: Model, specs: Mapping[str, Value]) -> None:
+        job = checking.Job(model, specs, None)
+        self.model, self.scope = model, job.walk(job.inputs, None)[1]
+        self.adapter, self.collector = _TimedAdapter(model), Collector()
+        self.tracer = Tracer(self.adapter, name="onnx")
+        self.trails: dict[str, list[Trail]] = {}
+        for trail in _trails(self.scope, ()):
+            self.trails.setdefault(_step(trail).name, []).append(trail)
+
+    @contextlib.contextmanager
+    def _at(self, trail: Trail) -> Iterator[None]:
+        with contextlib.ExitStack() as frames:
+            for entry in trail:
+                enter = self.tracer.enter_node if isinstance(entry, Step) else self.tracer.enter_evaluator
+                frames.enter_context(enter(entry))
+            yield
+
+    def refused(self, refusal: running.Refusal, *, is_made_up: bool) -> Report:
+        named = re.findall(r"Name:'(.*?)'|[Nn]ode \((.*?)\)|node with name '(.*?)'", str(refusal))
+        names = [name for groups in named for name in groups if name in self.trails]
+        reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : ", "", str(refusal).rpartition("Status Message: ")[2])
+        reason = re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason)
+        help = (
+            "the inputs were made up; if their values matter, give real ones with --data"
+            if is_made_up
+            else None
+        )
+        with self._at(self.trails[names[-1]][0] if names else ()):
+            self.collector.add(f"onnxruntime failed: {reason}", code="runtime.onnxruntime", help=help)
+        return self.collector.report()
+
+    def timed(self, recording: running.Recording, warmup: int, is_optimized: bool, threads: int) -> Profile:
+        events, timings, runs = kernels.timed_events(recording, warmup)
+        if not runs:
+            raise InputError("onnxruntime's profiler was full before the warm-up ended; lower --warmup")
+        mapped = kernels.map_back(self.model.proto, recording.model, timings, is_optimized=is_optimized)
+        found = [
+            self._kernel(timing, self.trails.get(mapped.get(name, ""), []), runs)
+            for name, timing in timings.items()
+        ]
+        result = Profile(Report(), tuple(found))
+        providers = {kernel.node: kernel.provider for kernel in found}
+        for name, time in result.by("node").items():
+            facts = {"time": f"{time / 1000:.3f} ms", "share": time / (result.time or 1)}
+            self.adapter.facts[name] = facts | {"provider": providers.get(name)}
+        outputs = [
+            reference(wire, name) for name in self.scope.graph.outputs if (wire := self.scope.find(name))
+        ]
+        drawn = anftrace.snapshot(self.tracer, outputs, evaluator=self.scope)
+        for event in events:
+            emit(event)
+        return Profile(
+            with_faults(drawn, self.collector.report()), result.kernels, tuple(events), runs, threads
+        )
+
+    def _kernel(self, timing: kernels.Timing, trails: Sequence[Trail], runs: int) -> Kernel:
+        event, inputs, outputs = timing.first, timing.inputs, next(iter(timing.outputs))
+        measured = (
+            event.name,
+            event.operator or "",
+            event.provider or "",
+            timing.time / runs,
+            timing.calls / runs,
+        )
+        if not trails:
+            return Kernel(*measured, inputs=inputs, outputs=outputs)
+        step = _step(trails[0])
+        if (step.name, step.node.op_type) == (event.name, event.operator):
+            self._compare(timing, trails)
+            given = [to_value(wire[2]) for wire in step.inputs if wire]
+            inputs = inputs if len(inputs) >= len(given) else tuple(given)  # Packed weights go unlisted.
+        where = self.adapter.scope(step, None), self.adapter.location(step, None)
+        return Kernel(*measured, step.name, *where, inputs, outputs)
+
+    def _compare(self, timing: kernels.Timing, trails: Sequence[Trail]) -> None:
+        """Flag a result that no pass through the node was inferred to give."""
+        passes = [[t for t, name in zip(s.outputs, s.node.output) if name] for s in map(_step, trails)]
+        for seen in timing.outputs:
+            for index, value in enumerate(seen if len(seen) == len(passes[0]) else ()):
+                if all(shapes_conflict(types[index], Type(0, value.shape)) for types in passes):
+                    with self._at(trails[0]):
+                        message = f"the run gave {value}, but {passes[0][index]} was inferred"
+                        return self.collector.add(message, severity="warning", code="profile.shape")
+
+
+def _step(trail: Trail) -> Step:
+    assert isinstance(trail[-1], Step)
+    return trail[-1]
+
+
+def _trails(scope: Scope, above: Trail) -> Iterator[Trail]:
+    for step in scope.steps:
+        yield (trail := (*above, scope, step))
+        for body in step.bodies:
+            yield from _trails(body, trail)

@@ -1,0 +1,171 @@
+"""Getting a model ready for onnxruntime, and running it there."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx.inliner
+
+from anftrace import InputError, Value
+from anftrace.engines._shared import files
+from anftrace.engines._shared.child import Child, NoAnswer
+from anftrace.engines.onnx.locations import TextSpans, addressed_nodes
+from anftrace.engines.onnx.model import Model
+from anftrace.engines.onnx.op import Array
+from anftrace.engines.onnx.types import from_value, to_proto
+from anftrace.telemetry import LogEvent, Severity, Source, StatusCode, emit, log
+
+_MAX_INPUT_BYTES = 8 << 30
+
+
+class Refusal(Exception):
+    """onnxruntime would not load or run the model."""
+
+    @property
+    def status(self) -> StatusCode:
+        number = re.match(r"\[ONNXRuntimeError\] : (\d{1,9})", str(self))
+        return StatusCode(Source.ONNXRUNTIME, int(number[1]) if number else 1)
+
+
+class Recording(NamedTuple):
+    events: list[dict[str, Any]]  # onnxruntime's own
+    began: int  # microseconds from the epoch
+    model: onnx.ModelProto  # as it was run
+
+
+def prepared(model: Model) -> Model:
+    """A copy without functions, whose nodes have unique names: a kernel is known only by its node's name."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    if proto.functions:
+        spans = TextSpans(model)
+        for address, node in addressed_nodes(proto) if model.text else ():
+            if span := spans.node(address):  # Inlining moves the nodes, so each takes its line along.
+                trace = f'File "{span.file}", line {span.line}, in {proto.graph.name}\n{span.text}'
+                node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
+        proto, model = onnx.inliner.inline_local_functions(proto), replace(model, text=None)
+    taken: dict[str, int] = {}
+    for _, node in addressed_nodes(proto):
+        name = stem = node.name or next(filter(None, node.output), node.op_type)
+        while name in taken:
+            taken[stem] += 1
+            name = f"{stem}#{taken[stem]}"
+        node.name, taken[name] = name, 1
+    return replace(model, proto=proto)
+
+
+def with_inputs(proto: onnx.ModelProto, inputs: Mapping[str, Value]) -> None:
+    """Declare other inputs, and drop the shapes that were declared for the old ones."""
+    for info in proto.graph.input:
+        if info.name in inputs:
+            info.type.CopyFrom(to_proto(from_value(inputs[info.name])))
+    del proto.graph.value_info[:]
+    for info in proto.graph.output:
+        info.ClearField("type")
+
+
+def read_arrays(data: files.Path | Mapping[str, Any]) -> dict[str, Array]:
+    if isinstance(data, Mapping):
+        return {name: np.asarray(array) for name, array in data.items()}
+    files.read_bytes(data, _MAX_INPUT_BYTES, start_only=True)
+    if not zipfile.is_zipfile(data):
+        raise InputError(f"{data} is no .npz file; save the inputs by name with numpy.savez")
+    try:
+        with np.load(data) as arrays:
+            return {name: arrays[name] for name in arrays.files}
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        raise InputError(f"can't read {data}: {error}") from None
+
+
+def made_up(inputs: Mapping[str, Value], integer: int) -> dict[str, Array]:
+    """Floats from 0 to 1, and the same integer everywhere."""
+    arrays = {}
+    for name, value in inputs.items():
+        if (
+            value.kind != "tensor"
+            or value.shape is None
+            or not re.fullmatch(r"bool|f\d+|[iu](8|16|32|64)", value.dtype)
+        ):
+            raise InputError(f"can't make up input `{name}` of type {value}; give --input or --data")
+        shape, dtype = (
+            [int(size or 0) for size in value.shape],
+            onnx.helper.tensor_dtype_to_np_dtype(from_value(value).dtype),
+        )
+        if math.prod(shape) * dtype.itemsize > _MAX_INPUT_BYTES:
+            raise InputError(
+                f"input `{name}` of type {value} is over the limit of {_MAX_INPUT_BYTES:,} bytes"
+            )
+        filled = (
+            np.random.default_rng(0).random(shape, np.float32)
+            if dtype.kind == "f"
+            else np.full(shape, integer)
+        )
+        arrays[name] = np.asarray(filled, dtype)
+    return arrays
+
+
+def record(
+    model: Model,
+    arrays: Mapping[str, Array],
+    folder: str,
+    *,
+    runs: int,
+    optimize: bool,
+    threads: int,
+    progress: bool,
+) -> Recording:
+    """Run the model in a child process, since onnxruntime can crash. Raises `Refusal`."""
+    Path(folder, "model.onnx").write_bytes(model.proto.SerializeToString())
+    np.savez(Path(folder, "inputs.npz"), *arrays.values())
+    child = Child(Path(__file__).with_name("profile_main.py"), "onnxruntime", seconds_each=None)
+    home = os.path.dirname(os.path.abspath(model.path or "model"))
+    try:
+        _ask(
+            child,
+            "load",
+            folder=folder,
+            data_folder=home,
+            optimize=optimize,
+            threads=threads,
+            severity=Severity.INFO,
+        )
+        _ask(child, "feed", names=list(arrays))
+        for _ in _counted(runs, progress):
+            _ask(child, "run")
+        answer = _ask(child, "finish")
+    except Refusal as refusal:
+        log(Severity.ERROR, str(refusal), category="onnxruntime", status=refusal.status)
+        raise
+    finally:
+        child.close()
+    events = json.loads(Path(answer["file"]).read_text("utf-8", "replace"), strict=False)
+    return Recording(events, answer["began"], onnx.load(Path(folder, "ran.onnx"), load_external_data=False))
+
+
+def _counted(runs: int, progress: bool) -> Iterator[int]:
+    from tqdm import tqdm
+
+    yield from tqdm(range(runs), unit="run", leave=False, disable=None if progress else True, file=sys.stderr)
+
+
+def _ask(child: Child, action: str, **arguments: Any) -> dict[str, Any]:
+    try:
+        answer = child.ask({"do": action, **arguments})
+    except NoAnswer as error:
+        raise Refusal(str(error)) from None
+    for severity, category, logger, place, message, timestamp in answer["logs"]:
+        emit(LogEvent(severity, message, category, place, logger, timestamp))
+    if "refusal" in answer:
+        raise Refusal(answer["refusal"])
+    return answer
