@@ -15,9 +15,10 @@ from anftrace.engines._shared.python_files import parse_python, split_target
 ENGINES = {
     "anf": ((), {"inline": "--inline", "dims": "--dim"}),
     "onnx": ((".onnx", ".onnxtxt", ".onnxtext"), {"dims": "--dim"}),
+    "tflite": ((".tflite", ".lite"), {"dims": "--dim"}),
     "torch": ((".pt2",), {"dims": "--dim"}),
 }
-TARGETS = "m.onnx, m.onnxtxt, m.pt2 or file.py:name"
+TARGETS = "m.onnx, m.onnxtxt, m.tflite, m.pt2 or file.py:name"
 
 
 def engine_for(arguments: Namespace) -> tuple[ModuleType, dict[str, Any]]:

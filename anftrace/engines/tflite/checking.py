@@ -1,0 +1,146 @@
+"""From a target and input specs to a report."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+
+import anftrace
+from anftrace import Collector, InputError, Report, Value
+from anftrace.engines._shared.child import Child
+from anftrace.engines._shared.files import Path
+from anftrace.engines._shared.help import with_checked_help
+from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
+from anftrace.engines._shared.reports import with_faults
+from anftrace.engines.tflite import litert, structure, xnnpack
+from anftrace.engines.tflite.graph import Graph, Shapes, Tensor
+from anftrace.engines.tflite.model import Model, load
+from anftrace.engines.tflite.survey import MOST_ROUNDS, Survey
+from anftrace.engines.tflite.verdicts import Walk
+
+# LiteRT needs numbers. These are tried in turn for the sizes left open, after the file's own stand-ins.
+_OPEN_SIZES = (32, 64, 224, 256)
+_SECONDS_FOR_HELP = 1.0
+_LARGEST_SIZE = 2**31 - 1
+
+
+def check(target: Path | bytes, inputs: Inputs, dims: Mapping[str, int] | None) -> Report:
+    with _job(target, inputs, dims) as job:
+        started = time.process_time()
+        if not job.walks():
+            return job.collector.report()
+        cost = time.process_time() - started
+        job.child.hurry(_SECONDS_FOR_HELP)
+        declared = {tensor.name: tensor.declared for tensor in job.inputs}
+        return with_checked_help(job.collector.report(), job.tried, job.passes, cost=cost, declared=declared)
+
+
+def snapshot(
+    target: Path | bytes, inputs: Inputs, around: str | None, dims: Mapping[str, int] | None
+) -> Report:
+    with _job(target, inputs, dims) as job:
+        walks = job.walks()
+    for walk in walks:  # Of several signatures, the first that has the name.
+        outputs = [walk.top.ref(tensor) for tensor in walk.top.graph.outputs]
+        try:
+            drawn = anftrace.snapshot(walk.tracer, outputs, walk.top, around=around, evaluator=walk.top.graph)
+        except InputError:
+            if walk is walks[-1]:
+                raise
+        else:
+            return with_faults(drawn, job.collector.report())
+    return job.collector.report()
+
+
+@contextlib.contextmanager
+def _job(target: Path | bytes, inputs: Inputs, dims: Mapping[str, int] | None) -> Iterator[_Job]:
+    with contextlib.ExitStack() as cleanup:
+        if isinstance(target, bytes | bytearray):
+            path = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.tflite")
+            with open(path, "wb") as file:
+                file.write(target)
+            model = load(path, "the model")
+        else:
+            model = load(target, os.fspath(target))
+        yield _Job(model, inputs, dims, cleanup.enter_context(contextlib.closing(litert.new_child())))
+
+
+class _Job:
+    def __init__(self, model: Model, inputs: Inputs, dims: Mapping[str, int] | None, child: Child) -> None:
+        self.model, self.child, self.collector = model, child, Collector()
+        tensors = [tensor for entry in model.entries for tensor in entry.inputs]
+        aliases = {alias: found[0].name for alias, found in model.aliases.items() if len(set(found)) == 1}
+        given = fill_symbols(bind_specs(inputs, list(dict.fromkeys(t.name for t in tensors)), aliases), dims)
+        self.inputs = {tensor: _completed(tensor, given.get(tensor.name)) for tensor in tensors}
+        self.tried: dict[str, Value] = {}
+
+    def walks(self) -> list[Walk]:
+        if not structure.is_sound(self.model, self.inputs, self.collector):
+            return []
+        walks = []
+        for entry in self.model.entries:
+            survey = self._survey(entry)
+            shapes = survey.session.inputs
+            self.tried |= {tensor.name: Value(tensor.declared.dtype, shapes[tensor]) for tensor in shapes}
+            walks.append(Walk(survey, xnnpack.delegate(survey), self.collector))
+            walks[-1].run()
+        for tensor, value in self.inputs.items():
+            if overrides(tensor.declared, value):
+                message = override_note(tensor.name, tensor.declared, value)
+                self.collector.add(message, severity="note", code="input.override")
+        if opened := [t.name for t, value in self.inputs.items() if value != self.tried[t.name]]:
+            chosen = ", ".join(f"{name}={self.tried[name]}" for name in opened)
+            message = f"sizes that were left open are made up: {chosen}"
+            self.collector.add(message, severity="note", code="input.open")
+        return walks
+
+    def passes(self, inputs: Mapping[str, Value]) -> bool:
+        if any(inputs[tensor.name].dtype != tensor.declared.dtype for tensor in self.inputs):
+            return False
+        shapes = {tensor: _filled(tensor, inputs[tensor.name], None) for tensor in self.inputs}
+        return not any(self._try(entry, shapes, rounds=2).findings for entry in self.model.entries)
+
+    def _survey(self, entry: Graph) -> Survey:
+        """A fault counts only if no choice of the open sizes gets rid of it, or changes it."""
+        surveys: list[Survey] = []
+        for size in (None, *_OPEN_SIZES):
+            shapes = {tensor: _filled(tensor, self.inputs[tensor], size) for tensor in entry.inputs}
+            if all(shapes != survey.session.inputs for survey in surveys):
+                surveys.append(self._try(entry, shapes))
+                if not surveys[-1].has_error:
+                    return surveys[-1]
+        first, *others = surveys
+        for finding in filter(lambda finding: finding.is_error, first.findings):
+            if not all(any(finding.is_like(f) for f in other.findings) for other in others):
+                finding.kind = "input"
+        return first
+
+    def _try(self, entry: Graph, shapes: Shapes, rounds: int = MOST_ROUNDS) -> Survey:
+        return Survey(
+            litert.Session(self.model, entry, {t: shapes[t] for t in entry.inputs}, self.child), rounds
+        )
+
+
+def _completed(tensor: Tensor, given: Value | None) -> Value:
+    if given is None:
+        return tensor.declared
+    if given.kind != "tensor" or any(isinstance(n, int) and n > _LARGEST_SIZE for n in given.shape or ()):
+        raise InputError(f"input `{tensor.name}` can't be {given}: LiteRT takes tensors, with 32-bit sizes")
+    shape = tensor.declared.shape if given.shape is None else given.shape
+    return Value(tensor.declared.dtype if given.dtype == "?" else given.dtype, shape)
+
+
+def _filled(tensor: Tensor, value: Value, size: int | None) -> tuple[int, ...]:
+    """With `size` for each open axis but the batch, or else what the file stores."""
+    shape, declared = value.shape or (), tensor.declared.shape or ()
+    if len(shape) != len(tensor.stored_shape) or len(shape) != len(declared):
+        return tuple(
+            n if isinstance(n, int) else size if axis and size else 1 for axis, n in enumerate(shape)
+        )
+    return tuple(
+        n if isinstance(n, int) else size if size and (axis or len(shape) == 1) and fixed is None else stored
+        for axis, (n, fixed, stored) in enumerate(zip(shape, declared, tensor.stored_shape))
+    )

@@ -1,0 +1,104 @@
+"""Asking LiteRT about a model, or a part of it, and finding the node that it complains of."""
+
+from __future__ import annotations
+
+import bisect
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from anftrace.engines._shared.child import Child, Crashed, NoAnswer
+from anftrace.engines.tflite.graph import Graph, Node, Shapes, Trail
+from anftrace.engines.tflite.model import Model
+
+SECONDS_EACH = 20
+_FAILED = re.compile(r"Node number (\d+) \((.*?)\) failed to (prepare|invoke)\.")
+_MOST_SUSPECTS = 16
+
+
+def new_child() -> Child:
+    return Child(Path(__file__).with_name("litert_main.py"), "LiteRT", seconds_each=SECONDS_EACH)
+
+
+@dataclass
+class Trial:
+    stage: Literal["load", "prepare", "run", "crash", "late"]  # the last one reached
+    refusal: str | None = None
+    shapes: list[list[list[int] | None]] = field(default_factory=list)  # stale beyond a failure
+    prepared: int = 0  # how many nodes got their shapes without running
+    partitions: list[tuple[list[int], list[int]]] = field(default_factory=list)  # tensors in and out
+
+    @property
+    def reason(self) -> str:
+        """The refusal, without the node numbers and LiteRT's own file names."""
+        said = _FAILED.split(self.refusal or "")[0]
+        return " ".join(re.sub(r"\S+\.(cc|h)(:\d+)? ", "", said).split()).rstrip(".")
+
+    @property
+    def was_running(self) -> bool:
+        """Whether the failing node was computing, and not just working out its shapes."""
+        innermost = _FAILED.search(self.refusal or "")
+        return self.stage == "run" and not (innermost and innermost[3] == "prepare")
+
+
+@dataclass
+class Session:
+    """One entry of a model with one set of input shapes."""
+
+    model: Model
+    entry: Graph
+    inputs: Shapes
+    child: Child
+
+    def attempt(
+        self, nodes: Sequence[Node], *, run: bool, xnnpack: bool = False, cut: Sequence[Node] = ()
+    ) -> Trial:
+        """Try these nodes of the entry. Each subgraph with a node in `cut` ends before that node."""
+        kept = {node.graph: node.graph.nodes[: node.index] for node in cut} | {self.entry: list(nodes)}
+        question = {
+            "path": os.path.abspath(self.model.path),
+            "patches": self.model.patch(kept),
+            "subgraph": self.entry.index,
+            "inputs": [(tensor.index, shape) for tensor, shape in self.inputs.items()],
+            "results": [[tensor.index for tensor in node.outputs] for node in nodes],
+        }
+        try:
+            return Trial(**self.child.ask({**question, "run": run, "xnnpack": xnnpack}))
+        except NoAnswer as error:
+            return Trial("crash" if isinstance(error, Crashed) else "late", str(error))
+
+    def locate(self, nodes: Sequence[Node], failed: Trial, *, run: bool) -> Trail:
+        """The node that a trial failed at, or nothing if no node is to blame."""
+        chain = [(int(number), op) for number, op, _ in reversed(_FAILED.findall(failed.refusal or ""))]
+        if not chain or chain[0][0] >= len(nodes):
+            return self.bisect(nodes, run=run)
+        suspects = list(_trails((nodes[chain[0][0]],), chain[1:]))[:_MOST_SUSPECTS]
+        # LiteRT doesn't say which branch it means. With the other suspects gone, the right one still fails.
+        for trail in suspects[:-1]:
+            others = [other[-1] for other in suspects if other[-1].graph is not trail[-1].graph]
+            if self.attempt(nodes, run=run, cut=others).refusal == failed.refusal:
+                return trail
+        return suspects[-1] if suspects else (nodes[chain[0][0]],)
+
+    def bisect(self, nodes: Sequence[Node], *, run: bool, xnnpack: bool = False) -> Trail:
+        """For a crash or a delegate, which name no node: the first that LiteRT can't get past."""
+
+        def fails(count: int) -> bool:
+            trial = self.attempt(nodes[:count], run=run, xnnpack=xnnpack)
+            return trial.refusal is not None
+
+        count = bisect.bisect_left(range(len(nodes)), True, key=fails)
+        return (nodes[count - 1],) if count else ()
+
+
+def _trails(above: Trail, chain: Sequence[tuple[int, str]]) -> Iterator[Trail]:
+    if not chain:
+        yield above
+        return
+    number, op = chain[0]
+    for callee in dict.fromkeys(above[-1].callees):
+        if number < len(callee.nodes) and callee.nodes[number].op == op:
+            yield from _trails((*above, callee.nodes[number]), chain[1:])

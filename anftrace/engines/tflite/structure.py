@@ -1,0 +1,38 @@
+"""Faults that we find before LiteRT is asked, as it would crash on them, or compute from garbage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from anftrace import Collector, Tracer, Value
+from anftrace.engines.tflite.adapter import TfliteAdapter, Visit
+from anftrace.engines.tflite.graph import Graph, Node, Tensor
+from anftrace.engines.tflite.model import Model, find_recursion
+
+
+def is_sound(model: Model, inputs: Mapping[Tensor, Value], collector: Collector) -> bool:
+    """Report what is not."""
+    tracer, faults = Tracer(TfliteAdapter({}), name="tflite"), list(_faults(model, inputs))
+    for graph, culprit, code, message in faults:
+        visit = Visit(graph, {tensor: tensor.stored_shape for tensor in graph.inputs})
+        with tracer.enter_evaluator(graph, visit), tracer.enter_node(culprit, visit):
+            collector.add(message, code=code)
+    return not faults
+
+
+def _faults(model: Model, inputs: Mapping[Tensor, Value]) -> Iterator[tuple[Graph, Node | Tensor, str, str]]:
+    if call := find_recursion(model):
+        yield call.graph, call, "graph.recursion", f"subgraph `{call.graph.name}` calls itself"
+    for graph in model.graphs:
+        for node, tensor in ((n, t) for n in graph.nodes for t in n.operands):
+            if tensor.maker and tensor.maker.index >= node.index:
+                message = (
+                    f"`{tensor.name}` is read before it is made: the nodes form a cycle, or are out of order"
+                )
+                yield graph, node, "graph.cycle", message
+                break
+    for entry in model.entries:
+        for tensor in entry.inputs:
+            if (given := inputs[tensor].dtype) != (declared := tensor.declared.dtype):
+                message = f"input `{tensor.name}` is declared as {declared}, and LiteRT won't take {given}"
+                yield entry, tensor, "dtype.mismatch", message

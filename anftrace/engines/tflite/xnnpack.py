@@ -1,0 +1,73 @@
+"""What LiteRT's default delegate does with a model: which nodes it takes, and whether it fails."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from anftrace.engines.tflite.graph import Graph, Node
+from anftrace.engines.tflite.litert import Trial
+from anftrace.engines.tflite.survey import Survey
+from anftrace.telemetry import (
+    DelegateSource,
+    DelegateStatus,
+    report_delegate_settings,
+    report_delegate_status,
+)
+
+_MOST_NAMED = 6
+
+
+@dataclass
+class Delegation:
+    trial: Trial
+    # Each node that was offered, with its partition from 1, or 0 if it fell back.
+    partitions: dict[Node, int] = field(default_factory=dict)
+
+    def summary(self, *, is_whole: bool) -> tuple[str, list[str]]:
+        count = max(self.partitions.values(), default=0)
+        taken = [node for node, partition in self.partitions.items() if partition]
+        left = [node for node, partition in self.partitions.items() if not partition]
+        headline = f"XNNPACK takes {len(taken):,} of {len(self.partitions):,} nodes"
+        headline += "" if is_whole else " that could be checked"
+        headline += f", in {count} partition{'s' * (count > 1)}" if count else ""
+        return headline, [
+            f"{what}: {_named(nodes)}"
+            for what, nodes in (("taken", taken), ("left to the built-in kernels", left))
+            if nodes
+        ]
+
+
+def _named(nodes: list[Node]) -> str:
+    """A few by name, and many by operator."""
+    if len(nodes) <= _MOST_NAMED:
+        return ", ".join(f"`{node.name}` ({node.op})" for node in nodes)
+    return ", ".join(f"{count:,} {op}" for op, count in Counter(node.op for node in nodes).most_common())
+
+
+def delegate(survey: Survey) -> Delegation:
+    """Try the model as LiteRT does by default. Its wheel reports nothing, so we say what we asked and saw."""
+    session = survey.session
+    report_delegate_settings(DelegateSource.XNNPACK, {"op_resolver": "BUILTIN", "num_threads": 1})
+    nodes = session.entry.nodes if survey.has_error else survey.nodes
+    trial = session.attempt(nodes, run=survey.must_run, xnnpack=True)
+    status = DelegateStatus(DelegateSource.XNNPACK, int(trial.refusal is not None))
+    report_delegate_status(DelegateSource.XNNPACK, status)
+    # LiteRT shows the partitions of the first subgraph alone.
+    if trial.refusal is not None or session.entry.index or not nodes:
+        return Delegation(trial)
+    return Delegation(trial, dict.fromkeys(nodes, 0) | _members(session.entry, trial))
+
+
+def _members(graph: Graph, trial: Trial) -> dict[Node, int]:
+    """A partition is told only by its ends. Its nodes are those between them."""
+    found: dict[Node, int] = {}
+    for number, (inputs, outputs) in enumerate(trial.partitions, 1):
+        given = set(inputs)
+        pending = [graph.tensors[index] for index in outputs if index < len(graph.tensors)]
+        while pending:
+            tensor = pending.pop()
+            if tensor.maker and tensor.maker not in found and tensor.index not in given:
+                found[tensor.maker] = number
+                pending += tensor.maker.operands
+    return found
