@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from sys import exception as current_exception
-from typing import Any, Literal, ParamSpec, TypeVar, cast
+from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, cast
 
 from anftrace.info.errors import TraceWarning
 from anftrace.tracing.adapter import Adapter
@@ -32,9 +32,9 @@ _get_top, _set_top = _top.get, _top.set
 class Frame:
     """One entry of the stack: an engine's object and its context. As a `with` block, it leaves itself."""
 
-    __slots__ = ("_handled", "_rejections", "ctx", "kind", "obj", "parent", "tracer")
+    __slots__ = ("_handled", "_rejections", "ctx", "obj", "parent", "tracer")
 
-    kind: Kind
+    kind: ClassVar[Kind] = "node"  # by class, which spares the hooks a store
     obj: Any
     ctx: Any
     tracer: Tracer
@@ -46,13 +46,26 @@ class Frame:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        if error is None and _get_top() is self and not observations and self.kind != "attempt":
+        if error is None and _get_top() is self and not observations:
             _set_top(self.parent)
         else:
             _unwind(self, error)
 
     def __repr__(self) -> str:
         return f"<Frame: {self.kind} of {self.tracer.name or 'an engine'}>"
+
+
+class _Evaluator(Frame):
+    __slots__ = ()
+    kind = "evaluator"
+
+
+class _Attempt(Frame):
+    __slots__ = ()
+    kind = "attempt"
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        _unwind(self, error)
 
 
 class Tracer:
@@ -66,36 +79,34 @@ class Tracer:
 
     def enter_evaluator(self, evaluator: object, ctx: object = None) -> Frame:
         """Begin a graph, function, branch or loop body."""
-        return self._enter("evaluator", evaluator, ctx)
+        frame = _Evaluator()
+        frame.obj, frame.ctx, frame.tracer = evaluator, ctx, self
+        frame.parent, frame._handled = _get_top(), current_exception()
+        _set_top(frame)
+        if observations:
+            notify("on_enter", frame)
+        return frame
+
+    def enter_node(self, node: object, ctx: object = None) -> Frame:
+        """Begin one operation or call."""
+        frame = Frame()
+        frame.obj, frame.ctx, frame.tracer = node, ctx, self
+        frame.parent, frame._handled = _get_top(), current_exception()
+        _set_top(frame)
+        if observations:
+            notify("on_enter", frame)
+        return frame
 
     def attempt(self, label: str) -> Frame:
         """Begin something that may fail harmlessly, such as an overload. The caller catches its error.
 
         The enclosing frame keeps the last few rejections for a report, until an attempt succeeds.
         """
-        return self._enter("attempt", label, None)
-
-    def enter_node(self, node: object, ctx: object = None) -> Frame:
-        """Begin one operation or call."""
-        frame = Frame()
-        frame.kind = "node"
-        frame.obj = node
-        frame.ctx = ctx
-        frame.tracer = self
-        frame.parent = _get_top()
-        frame._handled = current_exception()
-        _set_top(frame)
-        if observations:
-            notify("on_enter", frame)
-        return frame
-
-    def _enter(self, kind: Kind, obj: object, ctx: object) -> Frame:
-        frame = Frame()
-        frame.kind, frame.obj, frame.ctx, frame.tracer = kind, obj, ctx, self
+        frame = _Attempt()
+        frame.obj, frame.ctx, frame.tracer = label, None, self
         frame.parent, frame._handled = _get_top(), current_exception()
         _set_top(frame)
-        if observations:
-            notify("on_enter", frame)
+        notify("on_enter", frame)
         return frame
 
     def leave(self, frame: Frame | None = None, error: BaseException | None = None) -> None:
@@ -108,7 +119,7 @@ class Tracer:
         if error is None:
             error = current_exception()
             if frame is not None and error is frame._handled:
-                if frame is top and not observations and frame.kind != "attempt":
+                if frame is top and not observations and type(frame) is not _Attempt:
                     _set_top(frame.parent)
                     return
                 error = None
