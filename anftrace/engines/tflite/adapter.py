@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +15,7 @@ from anftrace.engines._shared.origins import tensor_origin
 from anftrace.engines._shared.sizes import Clash, Shape, Unknown
 from anftrace.engines.tflite.elements import elements
 from anftrace.engines.tflite.graph import Graph, Node, Shapes, Tensor
+from anftrace.engines.tflite.locations import beyond
 from anftrace.engines.tflite.rules import RULES, Op, Rule
 from anftrace.engines.tflite.run_time import arguments
 
@@ -58,6 +60,14 @@ class Visit:
                         known[tensor] = [s.value for s in elements(Op(node, self.shape_of, known, output))]
         return known
 
+    def size_of(self, tensor: Tensor | None, facet: Facet) -> object:
+        shape = (tensor and self.shape_of(tensor)) or ()
+        if isinstance(facet, tuple):
+            return tensor and self.known[tensor][facet[1]]
+        return (
+            shape[facet] if isinstance(facet, int) else math.prod(shape) if facet == "count" else len(shape)
+        )
+
     def apply(self, rule: Rule | None, node: Node, output: int = 0) -> Shape | Clash | None:
         try:
             return rule(Op(node, self.shape_of, self.known, output)) if rule and not node.is_custom else None
@@ -88,7 +98,9 @@ class TfliteAdapter(Adapter):
         return obj.name.rpartition("/")[0].replace("/", ".") or None if isinstance(obj, Node) else None
 
     def location(self, obj: Thing, ctx: Visit) -> Location | None:
-        return obj.location if isinstance(obj, Node) else None
+        if not isinstance(obj, Node):
+            return None
+        return beyond(obj.location, ctx.caller[0].location) if ctx.caller else obj.location
 
     def value(self, obj: Thing, ctx: Visit) -> list[Value | None]:
         tensors = obj.outputs if isinstance(obj, Node) else [obj] if isinstance(obj, Tensor) else []

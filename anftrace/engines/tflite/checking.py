@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import tempfile
 import time
@@ -15,14 +16,12 @@ from anftrace.engines._shared.files import Path
 from anftrace.engines._shared.help import with_checked_help
 from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
 from anftrace.engines._shared.reports import with_faults
-from anftrace.engines.tflite import litert, structure, xnnpack
+from anftrace.engines.tflite import litert, open_sizes, structure, xnnpack
 from anftrace.engines.tflite.graph import Graph, Shapes, Tensor
 from anftrace.engines.tflite.model import Model, load
 from anftrace.engines.tflite.survey import MOST_ROUNDS, Survey
 from anftrace.engines.tflite.verdicts import Walk
 
-# LiteRT needs numbers. These are tried in turn for the sizes left open, after the file's own stand-ins.
-_OPEN_SIZES = (32, 64, 224, 256)
 _SECONDS_FOR_HELP = 1.0
 _LARGEST_SIZE = 2**31 - 1
 
@@ -82,11 +81,12 @@ class _Job:
             return []
         walks = []
         for entry in self.model.entries:
-            survey = self._survey(entry)
+            inputs = {tensor: self.inputs[tensor] for tensor in entry.inputs}
+            survey = open_sizes.survey_with_sizes(inputs, functools.partial(self._survey, entry))
             shapes = survey.session.inputs
             self.tried |= {tensor.name: Value(tensor.declared.dtype, shapes[tensor]) for tensor in shapes}
             walks.append(Walk(survey, xnnpack.delegate(survey), self.collector))
-            walks[-1].run()
+            walks[-1].run(are_sizes_made_up=open_sizes.is_more_than_batch_open(inputs))
         for tensor, value in self.inputs.items():
             if overrides(tensor.declared, value):
                 message = override_note(tensor.name, tensor.declared, value)
@@ -100,25 +100,10 @@ class _Job:
     def passes(self, inputs: Mapping[str, Value]) -> bool:
         if any(inputs[tensor.name].dtype != tensor.declared.dtype for tensor in self.inputs):
             return False
-        shapes = {tensor: _filled(tensor, inputs[tensor.name], None) for tensor in self.inputs}
-        return not any(self._try(entry, shapes, rounds=2).findings for entry in self.model.entries)
+        shapes = open_sizes.fill({tensor: inputs[tensor.name] for tensor in self.inputs})
+        return not any(self._survey(entry, shapes, rounds=3).findings for entry in self.model.entries)
 
-    def _survey(self, entry: Graph) -> Survey:
-        """A fault counts only if no choice of the open sizes gets rid of it, or changes it."""
-        surveys: list[Survey] = []
-        for size in (None, *_OPEN_SIZES):
-            shapes = {tensor: _filled(tensor, self.inputs[tensor], size) for tensor in entry.inputs}
-            if all(shapes != survey.session.inputs for survey in surveys):
-                surveys.append(self._try(entry, shapes))
-                if not surveys[-1].has_error:
-                    return surveys[-1]
-        first, *others = surveys
-        for finding in filter(lambda finding: finding.is_error, first.findings):
-            if not all(any(finding.is_like(f) for f in other.findings) for other in others):
-                finding.kind = "input"
-        return first
-
-    def _try(self, entry: Graph, shapes: Shapes, rounds: int = MOST_ROUNDS) -> Survey:
+    def _survey(self, entry: Graph, shapes: Shapes, rounds: int = MOST_ROUNDS) -> Survey:
         return Survey(
             litert.Session(self.model, entry, {t: shapes[t] for t in entry.inputs}, self.child), rounds
         )
@@ -131,16 +116,3 @@ def _completed(tensor: Tensor, given: Value | None) -> Value:
         raise InputError(f"input `{tensor.name}` can't be {given}: LiteRT takes tensors, with 32-bit sizes")
     shape = tensor.declared.shape if given.shape is None else given.shape
     return Value(tensor.declared.dtype if given.dtype == "?" else given.dtype, shape)
-
-
-def _filled(tensor: Tensor, value: Value, size: int | None) -> tuple[int, ...]:
-    """With `size` for each open axis but the batch, or else what the file stores."""
-    shape, declared = value.shape or (), tensor.declared.shape or ()
-    if len(shape) != len(tensor.stored_shape) or len(shape) != len(declared):
-        return tuple(
-            n if isinstance(n, int) else size if axis and size else 1 for axis, n in enumerate(shape)
-        )
-    return tuple(
-        n if isinstance(n, int) else size if size and (axis or len(shape) == 1) and fixed is None else stored
-        for axis, (n, fixed, stored) in enumerate(zip(shape, declared, tensor.stored_shape))
-    )

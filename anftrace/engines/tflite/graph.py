@@ -13,7 +13,7 @@ from anftrace import Location, Value
 class Tensor:
     index: int
     name: str
-    declared: Value  # with None for the sizes that are left open
+    declared: Value  # with None for the sizes, or the shape, left open
     stored_shape: tuple[int, ...]  # with a stand-in for each of those
     is_variable: bool
     elements: list[int] | None  # of a small constant that may hold sizes

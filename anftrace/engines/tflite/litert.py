@@ -34,7 +34,7 @@ class Trial:
     @property
     def reason(self) -> str:
         """The refusal, without the node numbers and LiteRT's own file names."""
-        said = _FAILED.split(self.refusal or "")[0]
+        said = re.sub(r"(?<=not true)\.(?=\S)", "; ", _FAILED.split(self.refusal or "")[0])
         return " ".join(re.sub(r"\S+\.(cc|h)(:\d+)? ", "", said).split()).rstrip(".")
 
     @property
@@ -52,6 +52,7 @@ class Session:
     entry: Graph
     inputs: Shapes
     child: Child
+    filler: int = 0  # every element of the inputs, in a run
 
     def attempt(
         self, nodes: Sequence[Node], *, run: bool, xnnpack: bool = False, cut: Sequence[Node] = ()
@@ -63,6 +64,7 @@ class Session:
             "patches": self.model.patch(kept),
             "subgraph": self.entry.index,
             "inputs": [(tensor.index, shape) for tensor, shape in self.inputs.items()],
+            "filler": self.filler,
             "results": [[tensor.index for tensor in node.outputs] for node in nodes],
         }
         try:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-_MOST_RUN_BYTES = 4 << 30
+_MOST_BYTES = 4 << 30  # beside a few copies of the model
+_MOST_SECONDS = 120  # of processor time, which ends an endless loop even if the parent is killed
 
 
 def answer(
@@ -21,10 +22,12 @@ def answer(
     patches: list[tuple[int, str]],
     subgraph: int,
     inputs: list[tuple[int, list[int]]],
+    filler: int,
     results: list[list[int]],
     xnnpack: bool,
     run: bool,
 ) -> dict[str, Any]:
+    _limit("RLIMIT_AS", _MOST_BYTES + 6 * os.path.getsize(path))
     with open(path, "rb") as file:
         content = bytearray(file.read())
     for place, text in patches:
@@ -52,9 +55,10 @@ def answer(
         ]
         if run:
             found["stage"] = "run"
-            _run(wrapper, subgraph, inputs)
+            _run(wrapper, subgraph, inputs, filler)
     except Exception as error:
-        found["refusal"] = str(error) or type(error).__name__
+        # LiteRT has no words for an allocation that fails.
+        found["refusal"] = ("" if isinstance(error, MemoryError) else str(error)) or "it ran out of memory"
     found["shapes"] = [
         [_shape(wrapper, index, number) for index in range(wrapper.NumTensors(number))]
         for number in range(wrapper.NumSubgraphs())
@@ -62,21 +66,21 @@ def answer(
     return found
 
 
-def _run(wrapper: Any, subgraph: int, inputs: list[tuple[int, list[int]]]) -> None:
-    if (
-        4 * sum(np.prod(_shape(wrapper, index, subgraph), dtype=float) for index, _ in inputs)
-        > _MOST_RUN_BYTES
-    ):
-        raise MemoryError("the inputs need too much memory")
+def _run(wrapper: Any, subgraph: int, inputs: list[tuple[int, list[int]]], filler: int) -> None:
     for index, shape in inputs:
-        dtype = wrapper.TensorType(index, subgraph)
-        wrapper.SetTensor(index, np.zeros(shape, dtype), subgraph)
+        dtype = np.dtype(wrapper.TensorType(index, subgraph))
+        array = np.full(shape, str(filler).encode()) if dtype.kind == "S" else np.full(shape, filler, dtype)
+        wrapper.SetTensor(index, array, subgraph)
     wrapper.Invoke(subgraph)
 
 
 def _has_room(wrapper: Any, tensor: int, subgraph: int) -> bool:
     """LiteRT stops preparing at the first node whose shape it learns only by running."""
     try:
+        # A view of these would crash. Strings get their room only in a run, and a handle needs no shape.
+        kind: str = np.dtype(wrapper.TensorType(tensor, subgraph)).kind
+        if kind in "SO":
+            return kind == "O"
         wrapper.tensor(wrapper, tensor, subgraph)
     except ValueError:
         return False
@@ -90,12 +94,19 @@ def _shape(wrapper: Any, tensor: int, subgraph: int) -> Any:
         return None
 
 
-def main() -> None:
+def _limit(name: str, most: int) -> None:
     if sys.platform != "win32":
         import resource
 
+        kind = getattr(resource, name)
+        soft, hard = resource.getrlimit(kind)
         with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(kind, (most if soft == resource.RLIM_INFINITY else min(most, soft), hard))
+
+
+def main() -> None:
+    _limit("RLIMIT_CORE", 0)
+    _limit("RLIMIT_CPU", _MOST_SECONDS)
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Some kernels print.
     for line in sys.stdin:

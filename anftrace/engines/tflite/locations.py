@@ -72,10 +72,7 @@ class SourceLines:
                     self._read(_Table(bytes(model.buffers[entry.buffer].data), 0).tables(1)[0])
 
     def find(self, subgraph: int, operator: int) -> Location | None:
-        location = None
-        for site in reversed(self._first(self._operators.get((subgraph, operator), []))):
-            location = replace(site, caller=location)
-        return location
+        return _linked(self._first(self._operators.get((subgraph, operator), [])))
 
     def _read(self, conversion: _Table) -> None:
         # A location is stored after its parts.
@@ -104,3 +101,26 @@ class SourceLines:
 
     def _first(self, attributes: list[int]) -> list[Location]:
         return next((stack for index in attributes if (stack := self._stacks.get(index))), [])
+
+
+def beyond(location: Location | None, call: Location | None) -> Location | None:
+    """A line in a subgraph has the whole stack. Leave out the part that the calling node already shows."""
+    sites, shown = _unlinked(location), _unlinked(call)
+    while len(sites) > 1 and shown and sites[-1] == shown.pop():
+        sites.pop()
+    return _linked(sites)
+
+
+def _linked(sites: list[Location]) -> Location | None:
+    location = None
+    for site in reversed(sites):
+        location = replace(site, caller=location)
+    return location
+
+
+def _unlinked(location: Location | None) -> list[Location]:
+    sites = []
+    while location:
+        sites.append(replace(location, caller=None))
+        location = location.caller
+    return sites

@@ -85,7 +85,12 @@ def find_recursion(model: Model) -> Node | None:
 
 def _graph(raw: Any, index: int) -> Graph:
     subgraph = raw.subgraphs[index]
-    tensors = [_tensor(raw, number, tensor) for number, tensor in enumerate(subgraph.tensors or ())]
+    listed = subgraph.tensors or ()
+    tensors = [_tensor(raw, number, tensor) for number, tensor in enumerate(listed)]
+    if any(tensor.hasRank for tensor in listed):  # Old files never set it, and there no shape is a scalar.
+        for tensor in _picked(tensors, subgraph.inputs):
+            if not tensor.stored_shape and not listed[tensor.index].hasRank:
+                tensor.declared = Value(tensor.declared.dtype)
     name = _text(subgraph.name) or (f"subgraph {index}" if index else "main")
     return Graph(index, name, tensors, _picked(tensors, subgraph.inputs), _picked(tensors, subgraph.outputs))
 

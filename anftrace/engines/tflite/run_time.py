@@ -27,6 +27,22 @@ _BY_OPERANDS = {
 _DECIDING = {op: operands for operands, ops in _BY_OPERANDS.items() for op in ops.split()}
 _READ_ONLY_SHAPES = ("RANK", "SHAPE", "ZEROS_LIKE")
 _VARY_BY_THEMSELVES = ("HASHTABLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "VAR_HANDLE")
+_MOVE_DATA = [
+    "BROADCAST_TO",
+    "CONCATENATION",
+    "EXPAND_DIMS",
+    "MIRROR_PAD",
+    "PACK",
+    "PAD",
+    "PADV2",
+    "RESHAPE",
+    "SLICE",
+    "SPLIT",
+    "SPLIT_V",
+    "STRIDED_SLICE",
+    "TILE",
+    "TRANSPOSE",
+]
 _INDICES = {"EMBEDDING_LOOKUP": 0, "GATHER": 1, "GATHER_ND": 1}
 
 
@@ -64,6 +80,9 @@ class Flow:
         return node.op in _INDICES and not self._varies(node.inputs[_INDICES[node.op] :][:1])
 
     def may_fail_on_data(self, node: Node) -> bool:
+        """Integers may be indices or divisors, and strings keys. Any float will do."""
+        if node.op in _MOVE_DATA:
+            return self._varies(_deciding(node))
         return any(t in self.varying and not t.declared.dtype.startswith("f") for t in node.operands)
 
     def _reads_data(self, node: Node) -> bool:

@@ -6,18 +6,24 @@ depends on it, and the rest is tried again.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from anftrace import InputError
+from anftrace.engines._shared.sizes import Clash
+from anftrace.engines.tflite.adapter import Visit
 from anftrace.engines.tflite.graph import Graph, Node, Shapes, Trail, with_dependents
 from anftrace.engines.tflite.litert import Session, Trial
+from anftrace.engines.tflite.rules import RULES
 from anftrace.engines.tflite.run_time import Flow, computes_its_shape
 
 MOST_ROUNDS = 24
+_HUGE = 1 << 28  # elements; beyond this, a failure without a reason may be for want of memory
 Kind = Literal["refused", "crash", "operator", "size", "data", "input", "limit"]
 
 
@@ -33,8 +39,26 @@ class Finding:
     def is_error(self) -> bool:
         return self.kind in ("refused", "crash")
 
+    @functools.cached_property
+    def clash(self) -> Clash | None:
+        """Our own account of it, where we have a rule."""
+        if not self.trail:
+            return None
+        found = self._visit.apply(RULES.get(self.trail[-1].op), self.trail[-1])
+        return found if isinstance(found, Clash) else None
+
     def is_like(self, other: Finding) -> bool:
-        return (self.trail, self.reason) == (other.trail, other.reason)
+        """Whether the same sizes clash, whatever the others are."""
+        return self.trail == other.trail and self._essence() == other._essence()
+
+    def _essence(self) -> object:
+        if not (self.clash and self.clash.blame):
+            return self.reason
+        return [self._visit.size_of(self.trail[-1].inputs[i], facet) for i, facet in self.clash.blame]
+
+    @functools.cached_property
+    def _visit(self) -> Visit:
+        return Visit(self.trail[-1].graph, self.shapes)
 
 
 class Survey:
@@ -52,10 +76,19 @@ class Survey:
         self._drop(Finding("limit", (), f"the check stops after {rounds} tries"))
 
     @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.is_error]
+
+    @property
     def has_error(self) -> bool:
-        return any(finding.is_error for finding in self.findings)
+        return bool(self.errors)
+
+    @property
+    def is_huge(self) -> bool:
+        return sum(map(math.prod, self.shapes.values())) > _HUGE
 
     def _is_settled(self) -> bool:
+        """One round: ask LiteRT, and take out what stands in the way."""
         trial = self.session.attempt(self.nodes, run=self.must_run)
         if trial.refusal is not None:
             return self._failed(trial)
@@ -67,56 +100,73 @@ class Survey:
         )
         self._prepared = set(prepared)
         self._learn(trial, prepared)
+        if self._drop_open_sizes():
+            return False
+        self.must_run = prepared != self.nodes or any(map(self._flow.has_fixed_indices, self.nodes))
+        return not self.must_run
+
+    def _drop_open_sizes(self) -> bool:
+        """Take out the nodes whose shapes the data decides, and say whether there were any."""
         before = len(self.nodes)
         for node in self.nodes:
             is_open = node not in self._prepared and self._flow.branches_on_data(node)
             trail = self._flow.open_size(node) or ((node,) if is_open else None)
             if trail and node in self.nodes:
                 self._drop(Finding("size", trail, shapes=dict(self.shapes)))
-        if len(self.nodes) < before:
-            return False
-        self.must_run = len(prepared) < before or any(map(self._flow.has_fixed_indices, self.nodes))
-        return not self.must_run
+        return len(self.nodes) < before
 
     def _failed(self, trial: Trial) -> bool:
-        if trial.stage == "load" or (trial.stage == "late" and not self.must_run):
-            if trial.stage == "load" and "Didn't find op" not in trial.reason:
-                raise InputError(f"LiteRT can't load {self.session.model.name}: {trial.reason}")
-            self._drop(Finding("limit", (), trial.reason))
+        """Record a failure, and say whether it ends the survey."""
+        if trial.stage == "load" and "Didn't find op" not in trial.reason:
+            raise InputError(f"LiteRT can't load {self.session.model.name}: {trial.reason}")
+        # A run of nodes that are all prepared is only a second look: every shape is known.
+        is_second_look = self.must_run and self._prepared.issuperset(self.nodes)
+        trail = self._culprit(trial)
+        if not trail:
+            if not is_second_look:
+                self._drop(Finding("limit", (), trial.reason))
             return True
-        # A crash on a model that we have cut may be our doing.
-        is_mute = trial.stage == "late" or (trial.stage == "crash" and bool(self.findings))
-        trail = () if is_mute else self.session.locate(self.nodes, trial, run=self.must_run)
-        if not trail and trial.stage == "crash" and not is_mute:
-            raise InputError(f"{self.session.model.name} is damaged: LiteRT crashes on loading it")
-        kind = self._kind(trial, trail)
-        if trail:
-            before = self.nodes[: self.nodes.index(trail[0])]
-            known = trial if trial.shapes else self.session.attempt(before, run=self.must_run)
-            self._learn(known, before)
-            for node in trail[1:]:
-                self._learn(known, node.graph.nodes[: node.index], node.graph)
-        elif self._prepared.issuperset(self.nodes) and self.must_run:
-            return True  # Every shape is known, and the run was only a second look.
-        finding = Finding(kind, trail, trial.reason, dict(self.shapes))
-        is_harmless = kind == "data" and self._prepared.issuperset(self.nodes)
-        self._drop(finding)
-        if is_harmless:
-            self.findings.pop()
-        if kind == "operator" and len(trail) == 1:
+        before = self.nodes[: self.nodes.index(trail[0])]
+        known = trial if trial.shapes else self.session.attempt(before, run=self.must_run)
+        self._learn(known, before)
+        for node in trail[1:]:
+            self._learn(known, node.graph.nodes[: node.index], node.graph)
+        finding = Finding("refused", trail, trial.reason, dict(self.shapes))
+        finding.kind = self._kind(trial, finding)
+        if finding.kind == "data" and not self.session.filler:
+            self.session.filler = 1  # 0 suits an index, and 1 a divisor or a count.
+        elif finding.kind == "data" and is_second_look:
+            self._remove(trail[:1], finding)
+        else:
+            self._drop(finding)
+        if finding.kind == "operator" and len(trail) == 1:
             # One note serves every use of the operator.
             self._remove([node for node in self.nodes if node.op == trail[0].op], finding)
-        return not trail
+        return False
 
-    def _kind(self, trial: Trial, trail: Trail) -> Kind:
-        if not trail or re.search(r"(?i)memory|alloc", trial.reason):
-            return "limit"
+    def _culprit(self, trial: Trial) -> Trail:
+        """Nothing, if the failure is none of a node's doing."""
+        if trial.stage in ("load", "late") or _is_out_of_memory(trial):
+            return ()
+        if trial.stage == "crash" and (self.findings or self.is_huge):
+            return ()  # We have cut the model, or limited its memory, so the crash may be our doing.
+        trail = self.session.locate(self.nodes, trial, run=self.must_run)
+        if not trail and trial.stage == "crash":
+            raise InputError(f"{self.session.model.name} is damaged: LiteRT crashes on loading it")
+        return trail
+
+    def _kind(self, trial: Trial, finding: Finding) -> Kind:
+        *calls, node = finding.trail
         if re.search(r"unresolved custom op|Select TensorFlow op", trial.refusal or ""):
             return "operator"
-        is_running = trial.was_running or (trial.stage == "crash" and self.must_run)
-        is_chosen_by_data = self.must_run and any(map(self._flow.branches_on_data, trail[:-1]))
-        if (is_running and self._flow.may_fail_on_data(trail[-1])) or is_chosen_by_data:
+        if self.must_run and any(map(self._flow.branches_on_data, calls)):
             return "data"
+        if not finding.clash:
+            if self.is_huge and (trial.stage == "crash" or not trial.reason):
+                return "limit"
+            is_running = trial.was_running or (trial.stage == "crash" and self.must_run)
+            if is_running and self._flow.may_fail_on_data(node):
+                return "data"
         return "crash" if trial.stage == "crash" else "refused"
 
     def _drop(self, finding: Finding) -> None:
@@ -140,3 +190,11 @@ class Survey:
                 self.shapes[tensor] = tuple(shape)
         for graph in graphs:
             self._learn(trial, graph.nodes, graph)
+
+
+def _is_out_of_memory(trial: Trial) -> bool:
+    # A growing loop fails as a whole, without a word, when its tensors no longer fit.
+    is_mute_loop = re.fullmatch(
+        r"(Node number \d+ \((WHILE|IF)\) failed to invoke\.\s*)+", trial.refusal or ""
+    )
+    return bool(is_mute_loop or re.search(r"(?i)memory|alloc", trial.reason))

@@ -7,30 +7,22 @@ import re
 from collections.abc import Iterator
 
 from anftrace import Collector, Tracer
-from anftrace.engines._shared.sizes import Clash
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines.tflite.adapter import TfliteAdapter, Visit, blame
 from anftrace.engines.tflite.graph import Node, Shapes, Trail
-from anftrace.engines.tflite.rules import RULES
 from anftrace.engines.tflite.survey import Finding, Survey
 from anftrace.engines.tflite.xnnpack import Delegation
 from anftrace.telemetry import Severity, Source, StatusCode, log
 
-_CODES = {
-    "BATCH_MATMUL": "matmul",
-    "CONCATENATION": "concat",
-    "CONV_2D": "conv",
-    "DEPTHWISE_CONV_2D": "conv",
-    "FULLY_CONNECTED": "matmul",
-    "TRANSPOSE_CONV": "conv",
-}
 _UNDECIDED = {
     "operator": "LiteRT has no kernel for the custom operator {op}",
     "size": "the shape of this {op}'s result is known only at run time",
     "data": "this {op} fails on made-up inputs, and may not on real ones: {reason}",
-    "input": "this {op} fails with the sizes that were made up; give real ones with --input",
+    "input": "this {op} fails with the sizes that were made up: {reason}",
     "limit": "LiteRT could not finish: {reason}",
 }
 _ERROR, _DELEGATE_ERROR, _UNRESOLVED_OPS = 1, 2, 7  # the interpreter's statuses
+_GIVE_SIZES = "give real sizes with --input"
 _WITHOUT_XNNPACK = "experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
 
 
@@ -42,25 +34,25 @@ class Walk:
         self.tracer = Tracer(TfliteAdapter(delegation.partitions), name="tflite")
         self.top = Visit(survey.session.entry, survey.shapes)
 
-    def run(self) -> None:
+    def run(self, *, are_sizes_made_up: bool) -> None:
         findings = {finding.trail[0]: finding for finding in self.survey.findings if finding.trail}
         with self.tracer.enter_evaluator(self.top.graph, self.top):
             for node in self.top.graph.nodes:
                 if finding := findings.get(node):
-                    with self._at(finding.trail, finding.shapes) as visit:
-                        self._tell(finding, visit)
+                    with self._at(finding.trail, finding.shapes):
+                        self._tell(finding)
                 else:
                     self.tracer.leave(self.tracer.enter_node(node, self.top))  # for observers
             for finding in self.survey.findings:
                 if not finding.trail and not self.survey.has_error:
-                    self._tell(finding, self.top)
-            self._tell_of_delegate()
+                    self._tell(finding)
+            self._tell_of_delegate(are_sizes_made_up)
         if self.delegation.partitions and not self.survey.has_error:
-            message, notes = self.delegation.summary(is_whole=not self.survey.findings)
+            message, notes = self.delegation.summary(self.top.graph)
             self.collector.add(message, severity="note", code="delegate.partitions", notes=notes)
 
     @contextlib.contextmanager
-    def _at(self, trail: Trail, shapes: Shapes | None = None) -> Iterator[Visit]:
+    def _at(self, trail: Trail, shapes: Shapes | None = None) -> Iterator[None]:
         visit = self.top
         with contextlib.ExitStack() as frames:
             for caller, node in zip((None, *trail), trail):
@@ -68,26 +60,27 @@ class Walk:
                     visit = visit.enter(caller, node.graph, shapes)
                     frames.enter_context(self.tracer.enter_evaluator(node.graph, visit))
                 frames.enter_context(self.tracer.enter_node(node, visit))
-            yield visit
+            yield
 
-    def _tell(self, finding: Finding, visit: Visit) -> None:
+    def _tell(self, finding: Finding) -> None:
         node = finding.trail[-1] if finding.trail else None
         if node and finding.is_error:
-            return self._tell_fault(node, visit, finding)
-        message = _UNDECIDED[finding.kind].format(op=node and node.op, reason=finding.reason)
+            return self._tell_fault(node, finding)
+        reason = finding.clash or finding.reason or "it gives no reason, as when memory runs out"
+        message = _UNDECIDED[finding.kind].format(op=node and node.op, reason=reason)
         hidden = f"{finding.hidden:,} {'other ' * bool(node)}node{'s go' if finding.hidden > 1 else ' goes'}"
         notes = [f"{hidden} unchecked because of it"] if finding.hidden else []
-        self.collector.add(message, severity="note", code=f"undecided.{finding.kind}", notes=notes)
+        help = _GIVE_SIZES if finding.kind == "input" else None
+        self.collector.add(message, severity="note", code=f"undecided.{finding.kind}", notes=notes, help=help)
         if finding.kind == "operator":
             _log_status(_UNRESOLVED_OPS, finding.reason, Severity.INFO)
 
-    def _tell_fault(self, node: Node, visit: Visit, finding: Finding) -> None:
-        clash = visit.apply(RULES.get(node.op), node)
+    def _tell_fault(self, node: Node, finding: Finding) -> None:
         is_borne = self.delegation.trial.refusal is None
         said = "LiteRT crashes here" if finding.kind == "crash" else f"LiteRT says: {finding.reason}"
         notes = [said] if finding.reason else []
-        if isinstance(clash, Clash):
-            code = clash.code or f"shape.{_CODES.get(node.op, node.op.lower())}"
+        if clash := finding.clash:
+            code = clash.code or operator_code(node.op)
             notes += ["XNNPACK doesn't notice, but its results can't be right"] if is_borne else []
             self.collector.add(str(clash), code=code, blame=blame(node, clash), notes=notes)
         elif is_borne:
@@ -102,20 +95,34 @@ class Walk:
             )
         _log_status(_ERROR, finding.reason, Severity.WARNING if is_borne else Severity.ERROR)
 
-    def _tell_of_delegate(self) -> None:
+    def _tell_of_delegate(self, are_sizes_made_up: bool) -> None:
         survey, trial = self.survey, self.delegation.trial
-        if survey.has_error or trial.stage == "late" or not survey.nodes:
+        if survey.has_error or not survey.nodes:
             return
         if trial.refusal is None:
             return _log_status(0, "Ok", Severity.INFO)
-        with self._at(survey.session.bisect(survey.nodes, run=survey.must_run, xnnpack=True)):
-            self.collector.add(
-                "the model fails only under XNNPACK, the delegate that LiteRT applies by default",
-                severity="warning",
-                code="delegate.failure",
-                notes=[trial.reason if trial.stage == "crash" else f"LiteRT says: {trial.reason}"],
-                help=f"it passes on the built-in kernels: {_WITHOUT_XNNPACK}",
-            )
+        if trial.stage == "late" or survey.is_huge:
+            message = "XNNPACK could not be judged within the limits of time and memory"
+            return self.collector.add(message, severity="note", code="delegate.skipped")
+        trail = survey.session.bisect(survey.nodes, run=survey.must_run, xnnpack=True)
+        notes = [trial.reason if trial.stage == "crash" else f"LiteRT says: {trial.reason}"]
+        if clash := Finding("refused", trail, shapes=survey.shapes).clash:
+            notes.append(f"the built-in kernel doesn't notice that {clash}")
+        with self._at(trail):
+            if are_sizes_made_up:
+                message = "the model fails under XNNPACK with the sizes that were made up"
+                self.collector.add(
+                    message, severity="note", code="undecided.input", notes=notes, help=_GIVE_SIZES
+                )
+            else:
+                self.collector.add(
+                    "the model fails only under XNNPACK, the delegate that LiteRT applies by default",
+                    severity="warning",
+                    code="delegate.failure",
+                    blame=blame(trail[-1], clash) if clash else (),
+                    notes=notes,
+                    help=None if clash else f"it passes on the built-in kernels: {_WITHOUT_XNNPACK}",
+                )
         _log_status(_DELEGATE_ERROR, trial.reason, Severity.WARNING)
 
 

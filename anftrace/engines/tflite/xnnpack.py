@@ -24,12 +24,13 @@ class Delegation:
     # Each node that was offered, with its partition from 1, or 0 if it fell back.
     partitions: dict[Node, int] = field(default_factory=dict)
 
-    def summary(self, *, is_whole: bool) -> tuple[str, list[str]]:
+    def summary(self, entry: Graph) -> tuple[str, list[str]]:
+        offered = len(self.partitions)
         count = max(self.partitions.values(), default=0)
         taken = [node for node, partition in self.partitions.items() if partition]
         left = [node for node, partition in self.partitions.items() if not partition]
-        headline = f"XNNPACK takes {len(taken):,} of {len(self.partitions):,} nodes"
-        headline += "" if is_whole else " that could be checked"
+        headline = f"XNNPACK takes {len(taken):,} of {offered:,} node{'s' * (offered > 1)}"
+        headline += "" if offered == len(entry.nodes) else " that could be checked"
         headline += f", in {count} partition{'s' * (count > 1)}" if count else ""
         return headline, [
             f"{what}: {_named(nodes)}"

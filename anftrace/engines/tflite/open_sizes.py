@@ -1,0 +1,82 @@
+"""Numbers for the sizes that are left open. LiteRT needs them, and they must never take the blame."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from anftrace import Value
+from anftrace.engines.tflite.graph import Shapes, Tensor, with_dependents
+from anftrace.engines.tflite.survey import Finding, Survey
+
+_SIZES = (32, 64, 224, 256)  # tried in turn, after the file's own stand-ins
+_MOST_BATCHES = 8
+
+
+def survey_with_sizes(inputs: Mapping[Tensor, Value], survey: Callable[[Shapes], Survey]) -> Survey:
+    """The first choice that passes. If none does, a fault counts only if the choice makes no difference."""
+    surveys: list[Survey] = []
+    for shapes in _choices(inputs):
+        if all(shapes != earlier.session.inputs for earlier in surveys):
+            surveys.append(survey(shapes))
+            if not surveys[-1].has_error:
+                return surveys[-1]
+    first, *others = surveys
+    unranked = [tensor for tensor, value in inputs.items() if value.shape is None]
+    entry = first.session.entry
+    unfounded = with_dependents(entry, [n for n in entry.nodes if any(t in unranked for t in n.operands)])
+    for finding in first.errors:
+        with_other_batches = (fill(inputs, batch) for batch in _promising_batches(finding))
+        if (
+            finding.trail[0] in unfounded
+            or not all(any(map(finding.is_like, other.findings)) for other in others)
+            or any(
+                all(error.trail != finding.trail for error in survey(shapes).errors)
+                for shapes in with_other_batches
+                if _has_open_batch(inputs)
+            )
+        ):
+            finding.kind = "input"
+    return first
+
+
+def fill(inputs: Mapping[Tensor, Value], batch: int | None = None, size: int | None = None) -> Shapes:
+    """With `batch` for each open first axis and `size` for the others, or else what the file stores."""
+    shapes = {}
+    for tensor, value in inputs.items():
+        shape = value.shape or ()
+        stored = tensor.stored_shape if len(tensor.stored_shape) == len(shape) else (1,) * len(shape)
+        chosen = [size or batch] if len(shape) == 1 else [batch, *[size] * len(shape)]
+        shapes[tensor] = tuple(
+            given if isinstance(given, int) else choice or stand_in
+            for given, choice, stand_in in zip(shape, chosen, stored)
+        )
+    return shapes
+
+
+def is_more_than_batch_open(inputs: Mapping[Tensor, Value]) -> bool:
+    return fill(inputs, size=2) != fill(inputs, size=3) or any(v.shape is None for v in inputs.values())
+
+
+def _has_open_batch(inputs: Mapping[Tensor, Value]) -> bool:
+    return fill(inputs, batch=2) != fill(inputs, batch=3)
+
+
+def _choices(inputs: Mapping[Tensor, Value]) -> Iterator[Shapes]:
+    """A size that was given for one input is likely to be another's too."""
+    given = [
+        (axis, size)
+        for tensor, value in inputs.items()
+        for axis, (declared, size) in enumerate(zip(tensor.declared.shape or (), value.shape or ()))
+        if declared is None and isinstance(size, int)
+    ]
+    batch = next((size for axis, size in given if not axis), None)
+    for size in (*(size for axis, size in given if axis), None, *_SIZES):
+        yield fill(inputs, batch, size)
+
+
+def _promising_batches(finding: Finding) -> list[int]:
+    """The numbers that the complaint names, and the factor between the last two."""
+    named = [int(n) for n in re.findall(r"\b[1-9]\d{0,5}\b", f"{finding.clash or ''} {finding.reason}")]
+    factors = [max(named[-2:]) // min(named[-2:])] if named else []
+    return list(dict.fromkeys([2, *factors, *reversed(named)]))[:_MOST_BATCHES]
