@@ -12,7 +12,6 @@ from dataclasses import replace
 from anftrace import InputError, Report, dump
 from anftrace.cli.output import Writer, deliver
 from anftrace.cli.targets import engine_for
-from anftrace.engines._shared.files import read_text
 from anftrace.telemetry import ProfileEvent, Severity, TraceRecorder, emit, log
 
 _SHOW_A_GRAPH = (".ir", ".dot", ".svg", ".png", ".pdf")
@@ -50,6 +49,8 @@ def show(arguments: Namespace) -> int:
     if arguments.target.lower().endswith((".ir", ".dat")):
         engine = importlib.import_module("anftrace.engines.mindspore")
         return _finish(engine.read(arguments.target), arguments)
+    from anftrace.engines._shared.files import read_text
+
     text = read_text(arguments.target)
     try:
         report = Report.from_json(text)

@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import Any
 
 from anftrace import InputError
-from anftrace.engines._shared.python_files import parse_python, split_target
 
 # Each engine's suffixes, and the flags that it takes, by the name of their option.
 ENGINES = {
@@ -34,7 +33,7 @@ def engine_for(arguments: Namespace) -> tuple[ModuleType, dict[str, Any]]:
 
 def _guess(target: str) -> str:
     if re.search(r"(?i)\.py(:[^/\\]*)?$", target):
-        return "torch" if _imports_torch(split_target(target)[0]) else "anf"
+        return "torch" if _imports_torch(target) else "anf"
     suffix = os.path.splitext(target)[1].lower()
     for name, (suffixes, _) in ENGINES.items():
         if suffix in suffixes:
@@ -42,8 +41,10 @@ def _guess(target: str) -> str:
     raise InputError(f"can't tell what {target} is; give {TARGETS}, or name the --engine")
 
 
-def _imports_torch(path: str) -> bool:
-    for node in ast.walk(parse_python(path)[1]):
+def _imports_torch(target: str) -> bool:
+    from anftrace.engines._shared.python_files import parse_python, split_target
+
+    for node in ast.walk(parse_python(split_target(target)[0])[1]):
         modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         modules += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
         if any(module.startswith(("torch", "transformers", "timm")) for module in modules):

@@ -74,12 +74,18 @@ def _prepare(
     path, name = split_target(target)
     graph = lower(Module(path, *parse_python(path)), name)
     names = [parameter.name for parameter in graph.parameters]
-    values = fill_symbols(bind_specs(inputs, names), dims)
+    values = {name: _completed(v) for name, v in fill_symbols(bind_specs(inputs, names), dims).items()}
     if missing := [name for name in names if name not in values and name not in graph.defaults]:
         raise InputError(
             f"{target} needs a spec for {listed(missing)}, such as --input '{missing[0]}=f32[32,784]'"
         )
     return inline_calls(graph) if inline else graph, values
+
+
+def _completed(value: Value) -> Value:
+    if value.kind == "tuple":
+        return Value.tuple_of(*map(_completed, value.items))
+    return Value("f32", value.shape) if value.dtype == "?" else value
 
 
 def _run(interpreter: Interpreter, graph: Graph, values: Mapping[str, Value]) -> Context:
@@ -94,4 +100,4 @@ def _abstract(value: Value) -> Abstract:
         return Record("tuple", tuple(map(_abstract, value.items)))
     if value.kind != "tensor":
         raise InputError(f"the built-in engine takes arrays and tuples, not {value}")
-    return Array("f32" if value.dtype == "?" else value.dtype, value.shape)
+    return Array(value.dtype, value.shape)

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from anftrace import Collector, Tracer
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.sizes import Clash, Source, Unknown
 from anftrace.engines.anf import primitives
 from anftrace.engines.anf.adapter import AnfAdapter
@@ -70,7 +71,7 @@ class Interpreter:
         return context
 
     def _report(self, node: Node, context: Context, clash: Clash, help: str | None = None) -> Abstract:
-        code = clash.code or f"shape.{node.op.rpartition('.')[2].strip('()=')}"
+        code = clash.code or operator_code(node.op.rpartition(".")[2].strip("()="))
         message, is_error = str(clash), not code.startswith("undecided")
         if is_error and self._is_guessing:
             message, code, is_error = f"{message}, if this is ever reached", "undecided.reach", False

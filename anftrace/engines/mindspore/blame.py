@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from anftrace import Facet
 from anftrace.engines._shared import shapes
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, same
 from anftrace.engines.mindspore import messages, rules
 from anftrace.engines.mindspore.arguments import Arguments
@@ -60,7 +61,7 @@ def _apply(rule: Callable[[Arguments], object], arguments: Arguments, name: str)
         rule(arguments)
     except Clash as clash:
         blamed = [(arguments.leaves[leaf], facet) for leaf, facet in clash.blame]
-        return Verdict(clash.code or f"shape.{name}", str(clash), blamed)
+        return Verdict(clash.code or operator_code(name), str(clash), blamed)
     except Unknown:
         pass
     return None

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines.mindspore.rules import spelling
 from anftrace.engines.mindspore.types import parse_dtype
 
@@ -127,7 +128,7 @@ def _code(text: str, op: str | None) -> str:
     if re.search(r"out of (range|bounds)|key", text) and op is None:
         return "index.range"
     if op and re.search(r"shape|dim|rank|axis|size", text):
-        return f"shape.{spelling(op)}"
+        return operator_code(spelling(op))
     return f"mindspore.{spelling(op) if op else 'inference'}"
 
 

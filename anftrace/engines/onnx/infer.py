@@ -8,6 +8,7 @@ from onnx import NodeProto, TypeProto, checker, numpy_helper, shape_inference
 
 from anftrace.engines._shared import symbols
 from anftrace.engines._shared.child import Child
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.sizes import SAME, Clash, Size, Unknown
 from anftrace.engines.onnx import rules
 from anftrace.engines.onnx.complaints import in_our_words
@@ -87,7 +88,7 @@ class Inference:
                     if fault and not (any(ours) and fault.code == "undecided.operator"):
                         return Outcome(outputs, fault)
         except Clash as clash:
-            clash.code = clash.code or f"shape.{signature.name.lower()}"
+            clash.code = clash.code or operator_code(signature.name)
             return Outcome(outputs, clash.with_traceback(None))
         doubt = breach or next(iter(op.doubts), None) or _open_condition(ours)
         return Outcome([_merged(theirs, known) for theirs, known in zip(outputs, ours)], doubt)

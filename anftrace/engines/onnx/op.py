@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.shapes import show
 from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, agreed, axes_of, differ
 from anftrace.engines.onnx.types import Type
@@ -95,7 +96,7 @@ class Op:
             message = (
                 f"{self.label(operand)} must have rank {wanted}, but {show(shape)} has rank {len(shape)}"
             )
-            raise Clash(message, (operand, "rank"), code=f"rank.{self.name.lower()}")
+            raise Clash(message, (operand, "rank"), code=operator_code(self.name, "rank"))
         return axes_of(operand, shape)
 
     def expect(self, operand: int, *shape: Size | int, meaning: str = "") -> Shape:

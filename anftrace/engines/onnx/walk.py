@@ -10,6 +10,7 @@ from onnx import GraphProto
 
 from anftrace import Collector, InputError, Tracer
 from anftrace.engines._shared.child import Child
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.inputs import did_you_mean
 from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx import constants, control, functions, rules, runtime
@@ -233,7 +234,7 @@ class Walk:
         if fault and fault.code == "undecided.operator":
             return self._undecided(step, fault, outputs)
         if fault:
-            fault.code = fault.code or f"shape.{node.op_type.lower()}"
+            fault.code = fault.code or operator_code(node.op_type)
             self.report(step, fault)
         return outputs
 
@@ -260,7 +261,7 @@ class Walk:
         return runtime.signature_of(step.node, step.scope.opsets)
 
     def _failed(self, step: Step, clash: Clash) -> Sequence[Type]:
-        clash.code = clash.code or f"shape.{step.node.op_type.lower()}"
+        clash.code = clash.code or operator_code(step.node.op_type)
         self.report(step, clash)
         return [UNKNOWN] * len(step.node.output)
 

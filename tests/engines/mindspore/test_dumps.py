@@ -39,7 +39,7 @@ def test_every_dump_is_read_whole_and_renders(name, tmp_path):
         ("arg_count", 19, "call.arguments", "wrong number of arguments: 2 given, 3 expected"),
         ("attribute", 19, "name.attribute", "`Tensor` has no attribute `flaten`"),
         ("bad_axis", 15, "shape.softmax", "axis 2 is out of range for rank 1"),
-        ("conv_channels", 21, "shape.conv2d", "the input's channels differ from the weight's: 16 vs 32"),
+        ("conv_channels", 21, "shape.conv", "the input's channels differ from the weight's: 16 vs 32"),
         ("dtype", 15, "dtype.mismatch", "dtypes differ: i32 vs f32"),
         ("endless", 13, "call.recursion", "calls or loop rounds nest deeper than the limit of 1000"),
         ("if_join_type", 14, "dtype.join", "branches give different dtypes: f32 vs i32"),

@@ -3,6 +3,7 @@
 import functools
 
 from anftrace.engines._shared import shapes
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, differ, divisible, product, same
 from anftrace.engines.onnx.op import Op, Output, rule
 from anftrace.engines.onnx.rules.convolution import convolve
@@ -24,7 +25,7 @@ def _ranked(op: Op, operand: int, *ranks: int) -> Shape:
         message = (
             f"{op.label(operand)} must have rank {wanted}, but {shapes.show(shape)} has rank {len(shape)}"
         )
-        raise Clash(message, (operand, "rank"), code=f"rank.{op.name.lower()}")
+        raise Clash(message, (operand, "rank"), code=operator_code(op.name, "rank"))
     return shape
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from anftrace import Facet, Origin
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.origins import tensor_origin
 from anftrace.engines._shared.sizes import Clash, Shape, Source, Unknown
 from anftrace.engines.torch.graph import Node, Wire, to_value
@@ -88,7 +89,7 @@ def explain(node: Node, error: BaseException) -> Clash:
     try:
         _apply(node)
     except Clash as clash:
-        clash.code = clash.code or f"shape.{name.lower()}"
+        clash.code = clash.code or operator_code(name)
         return clash
     if node.op == "raise":
         return Clash(first_line(error), code=type(error).__name__)

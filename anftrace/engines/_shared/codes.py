@@ -1,0 +1,18 @@
+"""One code for one kind of fault, whatever a library calls the operator."""
+
+import re
+
+_FAMILIES = {
+    "concat": r"cat|concatenat(e|ion)",
+    "conv": r"(depthwise|transpose|qlinear|fused)?conv(olution|integer|transpose)?([123]d)?(transpose)?",
+    "matmul": r"b?mm|addmm|dense|dot|fullyconnected|gemm|linear|(batch|fused|qlinear)?matmul(integer)?",
+    "reshape": r"view",
+    "transpose": r"permute",
+}
+
+
+def operator_code(op: str, facet: str = "shape") -> str:
+    """`shape.matmul` for ONNX's `Gemm`, PyTorch's `linear` and TFLite's `FULLY_CONNECTED`."""
+    name = op.lower()
+    found = (family for family, names in _FAMILIES.items() if re.fullmatch(names, name.replace("_", "")))
+    return f"{facet}.{next(found, name)}"
