@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from anftrace import InputError
 from anftrace.cli.arguments import parser
@@ -15,7 +16,7 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser().parse_args(argv)
-        with listening(arguments):
+        with _terminated_cleanly(), listening(arguments):
             status: int = arguments.run(arguments)
         return status
     except KeyboardInterrupt:
@@ -33,3 +34,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     with contextlib.suppress(OSError):
         print(f"anftrace: {complaint}", file=sys.stderr)
     return 2
+
+
+@contextlib.contextmanager
+def _terminated_cleanly() -> Iterator[None]:
+    """Take a time limit's SIGTERM as Ctrl-C, so that child processes and temporary files go too."""
+    with contextlib.ExitStack() as restore:
+        with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            restore.callback(signal.signal, signal.SIGTERM, before)
+        yield

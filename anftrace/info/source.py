@@ -1,8 +1,8 @@
 """Reading source lines from a path that may name anything."""
 
-import codecs
 import functools
 import io
+import json
 import linecache
 import os
 import re
@@ -47,10 +47,8 @@ def _read_lines(path: str, _modified: int, size: int) -> list[str] | None:
     try:
         with open(path, "rb") as file:
             data = file.read(size)
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            text = data.decode("utf-16", "replace")
-        else:
-            text = data.decode(_declared_encoding(data), "replace")
+        detected = json.detect_encoding(data)
+        text = data.decode(_declared_encoding(data) if detected == "utf-8" else detected, "replace")
     except (OSError, ValueError, LookupError):
         return None
     # Not `splitlines`, which also breaks at form feeds and would shift the line numbers.

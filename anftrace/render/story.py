@@ -103,12 +103,13 @@ def _story(lineage: Lineage) -> Story:
 def _unchanged(subject: str, start: Step, last: Step) -> Story:
     if start.op in SOURCE_OPS or start.effect == "unknown":
         sentence = f"{subject} is {_places([start])}"
-        sentence += ", and can't be followed further" if start.op not in SOURCE_OPS else ""
     else:
         sentence = f"{'rank ' * (start.facet == 'rank')}{subject} is set by {_who(start)}"
+    is_lost = start.op not in SOURCE_OPS and start.effect == "unknown"
     is_packed = last.value is not None and last.value.kind == "sequence"
     if is_packed or (last.facet, last.index) == (start.facet, start.index):
-        return Story(sentence, _worth_showing(start))
+        return Story(sentence + ", and can't be followed further" * is_lost, _worth_showing(start))
+    sentence += " (as far back as it can be followed)" * is_lost
     verb = "moved to" if start.facet == last.facet else "used as"
     shown = _worth_showing(last)
     return Story(f"{sentence}, {verb} {_facet(last)} {'here' if shown else f'by `{last.name}`'}", shown)

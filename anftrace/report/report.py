@@ -51,7 +51,11 @@ class Report:
                 raise ValueError("it has no diagnostics of a known version")
             report: Report = decode(cls, data, "report")
             _check_indices(report)
-        except (ValueError, RecursionError) as error:
+        except json.JSONDecodeError as error:
+            raise InputError(f"not an anftrace report, or it is cut short: {error}") from None
+        except RecursionError:
+            raise InputError("not an anftrace report: it nests too deeply") from None
+        except ValueError as error:
             raise InputError(f"not an anftrace report: {error}") from None
         return report
 

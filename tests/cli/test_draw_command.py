@@ -9,11 +9,6 @@ from anftrace.cli import main
 UNET = str(ROOT / "samples/unet.onnx")
 
 
-@pytest.fixture(autouse=True)
-def _in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def words(path):
     return "".join(ElementTree.parse(path).getroot().itertext())
 

@@ -1,8 +1,9 @@
 """Opening what the user named, with one clear line for each way that it can be wrong."""
 
-import codecs
 import importlib.util
+import json
 import os
+import re
 import stat
 
 from anftrace import InputError
@@ -10,10 +11,8 @@ from anftrace import InputError
 Path = str | os.PathLike[str]
 MAX_TEXT_BYTES = 256 << 20
 _IMPOSTORS = {
-    b"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
-    b"<!doctype html": "is a web page; download the raw file instead",
-    b"<html": "is a web page; download the raw file instead",
-    b"<?xml": "is an XML page; download the raw file instead",
+    r"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
+    r"<(!--|!doctype|\?xml|(html|head|body)\b)": "is a web page; download the raw file instead",
 }
 
 
@@ -37,11 +36,11 @@ def read_bytes(path: Path, limit: int, *, start_only: bool = False) -> bytes:
             data = file.read(4096 if start_only else -1)
     except (OSError, ValueError) as error:
         raise InputError(f"can't read {path}: {getattr(error, 'strerror', None) or error}") from None
-    start = data[:4096].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    start = decode(data[:4096]).lstrip().lower()
     if not start and len(data) <= 4096:
         raise InputError(f"{path} is empty")
     for opening, verdict in _IMPOSTORS.items():
-        if start.startswith(opening):
+        if re.match(opening, start):
             raise InputError(f"{path} {verdict}")
     return data
 
@@ -52,8 +51,6 @@ def read_text(path: Path) -> str:
 
 def decode(data: bytes, encoding: str = "utf-8") -> str:
     """Text as editors save it: with or without a byte order mark, with any line ending."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[:2].count(0) == 1 and data[:64].count(0) > len(data[:64]) // 3:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return data.decode(encoding, "replace").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    detected = json.detect_encoding(data)
+    text = data.decode(encoding if detected == "utf-8" else detected, "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -25,10 +25,8 @@ def read_specs(inputs: Inputs) -> list[tuple[str | None, Any]]:
         inputs = [inputs]
     found: list[tuple[str | None, Any]] = []
     for spec in inputs or ():
-        # The last separator counts, since names such as `x:0` hold colons and values never do.
-        named = re.fullmatch(r"(.*)=(.*)|(.*):(.*)", spec, re.DOTALL) if isinstance(spec, str) else None
-        name, text = (part for part in named.groups() if part is not None) if named else (None, spec)
-        found.append((name and name.strip(), _value(text, spec)))
+        name, text = _split(spec) if isinstance(spec, str) else (None, spec)
+        found.append((name, _value(text, spec)))
     return found
 
 
@@ -106,6 +104,13 @@ def did_you_mean(name: str, names: Iterable[str]) -> str | None:
     return f"did you mean `{nearest[0]}`?" if nearest else None
 
 
+def _split(spec: str) -> tuple[str | None, str]:
+    """The last separator counts, since names such as `x:0` hold colons and values never do."""
+    name, _, text = spec.rpartition("=" if "=" in spec else ":")
+    # trtexec quotes a name, and Windows' shell leaves single quotes in place.
+    return name.strip(" '\"") or None, text.strip(" '\"")
+
+
 def _value(spec: Any, whole: object) -> Any:
     try:
         if isinstance(spec, str):
@@ -116,7 +121,7 @@ def _value(spec: Any, whole: object) -> Any:
             _validate(spec)
     except ValueError as error:
         raise InputError(
-            f"can't read input {whole!s:.200}: {error}; write it like x=f32[1,3,224,224]"
+            f"can't read input {whole!s:.200}: {error!s:.200}; write it like x=f32[1,3,224,224]"
         ) from None
     return spec
 
@@ -128,8 +133,11 @@ def _is_size(dim: object) -> bool:
 
 
 def _bracketed(text: str) -> str:
-    """Other tools' spellings in ours: `1,3`, `1x3`, `(1,3)` and `torch.float32(1,3)`."""
+    """Other tools' spellings in ours: `1,3`, `1x3`, `[1 3]`, `(1,3)`, `FP32[1,3]` and `torch.Size([1,3])`."""
     text = re.sub(r"^(torch|np|numpy|tf)\.", "", text)
+    text = re.sub(r"^Size\((.*)\)$", r"\1", text)
+    text = re.sub(r"^\w+(?=\s*[\[(])", lambda dtype: dtype[0].lower().replace("fp", "f"), text)
+    text = re.sub(r"(?<=\d)(\s+|X)(?=\d)", ",", text)
     if call := re.fullmatch(r"(\w*)\s*\(([^][()]*)\)", text):
         return f"{call[1]}[{call[2]}]"
     if re.fullmatch(r"(\d+|\?|[A-Z]\w*?)(\s*[x\N{MULTIPLICATION SIGN}]\s*(\d+|\?|[A-Z]+))+", text):

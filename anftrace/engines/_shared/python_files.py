@@ -30,5 +30,7 @@ def parse_python(path: str) -> tuple[str, ast.Module]:
             return text, ast.parse(text, path)
     except SyntaxError as error:
         raise InputError(f"{path}:{error.lineno or 1}: not valid Python: {error.msg}") from None
-    except (ValueError, LookupError, RecursionError, MemoryError) as error:
-        raise InputError(f"{path}: not valid Python: {error or 'it nests too deeply'}") from None
+    except (ValueError, LookupError) as error:
+        raise InputError(f"{path}: not valid Python: {error}") from None
+    except (RecursionError, MemoryError):
+        raise InputError(f"{path} nests too deeply for Python's parser") from None

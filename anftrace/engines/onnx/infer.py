@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 
 from onnx import NodeProto, TypeProto, checker, numpy_helper, shape_inference
@@ -113,6 +114,10 @@ class Inference:
         opsets: Mapping[str, int],
         outputs: Sequence[Type],
     ) -> list[Type]:
+        if bytes in map(type, (*node.input, *node.output)):  # as protobuf gives a name that isn't UTF-8
+            node = copy.deepcopy(node)
+            for names in (node.input, node.output):
+                names[:] = [name and repr(name) for name in names]
         types, data = {}, {}
         for name, type_ in zip(node.input, inputs):
             if type_ is not None:

@@ -77,6 +77,10 @@ def load(target: Path | onnx.ModelProto) -> Model:
         raise InputError(
             f"{model.path or 'the model'} holds no graph: it is no ONNX model, or it is cut short"
         )
+    imports = [*model.proto.opset_import, *(entry for f in model.proto.functions for entry in f.opset_import)]
+    for version in (model.proto.ir_version, *(entry.version for entry in imports)):
+        if not 0 <= version < 2**31:
+            raise InputError(f"{model.path or 'the model'} is damaged: {version} is no version of ONNX")
     return model
 
 

@@ -84,7 +84,8 @@ def from_proto(proto: TypeProto) -> Type:
 def to_proto(type_: Type) -> TypeProto:
     if type_.container:
         return TypeProto.FromString(type_.container)
-    return helper.make_tensor_type_proto(type_.dtype, type_.shape)
+    shape = type_.shape and [None if isinstance(dim, int) and dim >= 2**63 else dim for dim in type_.shape]
+    return helper.make_tensor_type_proto(type_.dtype, shape)
 
 
 def from_tensor(tensor: TensorProto) -> Type:
