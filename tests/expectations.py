@@ -1,5 +1,6 @@
 """Checks a report against a row of a `cases/*/expected.json`."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -29,9 +30,26 @@ def assert_clean(report):
     assert not faults(report), anftrace.format_text(report)
 
 
+@functools.cache
+def _strict_validator():
+    """The schema lets a later release add keys. What this one writes must all be in it."""
+    import jsonschema
+
+    schema = json.loads((ROOT / "anftrace/report/schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    for record in (schema, *schema["$defs"].values()):
+        record["additionalProperties"] = False
+    return jsonschema.Draft202012Validator(schema)
+
+
+def assert_fits_the_schema(text):
+    _strict_validator().validate(json.loads(text))
+
+
 def assert_holds(report, row):
     text = anftrace.format_text(report)
     assert anftrace.Report.from_json(report.to_json()) == report
+    assert_fits_the_schema(report.to_json())
     assert len(text.splitlines()) <= 40
     if row.get("severity") == []:
         return assert_clean(report)

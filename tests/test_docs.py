@@ -1,11 +1,13 @@
 """The Python blocks of the docs run, and a text block right after one is what it prints.
 
-A page's blocks share a namespace and a working directory, which holds a copy of `samples/`. They are saved
-as `example.py`, `example_2.py` and so on, and reports show those names.
+A page's blocks share a namespace and a working directory, which holds copies of the samples and cases. They
+are saved as `example.py`, `example_2.py` and so on, and reports show those names. A shell block runs too, if
+it holds only `anftrace` commands on those files.
 """
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,9 +16,17 @@ from pathlib import Path
 
 import pytest
 
+from anftrace.cli import main
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"anftrace \w+ (samples|tests/cases)/")
+SHELL = """
+import shlex, anftrace.cli
+for line in {!r}:
+    assert anftrace.cli.main(shlex.split(line, comments=True)[1:]) in (0, 1), line
+"""
 # A process per page, since examples set up loggers and providers that can't be taken back.
 RUNNER = """
 import sys, warnings, anftrace
@@ -35,15 +45,19 @@ def examples(page: str) -> list[tuple[str, str | None]]:
     blocks = list(FENCE.finditer(page))
     found = []
     for block, after in zip(blocks, [*blocks[1:], None]):
-        if block[1] == "python":
+        source = textwrap.dedent(block[2])
+        is_command = block[1] == "sh" and all(map(COMMAND.match, source.splitlines()))
+        if block[1] == "python" or is_command:
+            source = SHELL.format(source.splitlines()) if is_command else source
             is_output = after and after[1] == "text" and not page[block.end() : after.start()].strip()
-            found.append((textwrap.dedent(block[2]), textwrap.dedent(after[2]) if is_output else None))
+            found.append((source, textwrap.dedent(after[2]) if is_output else None))
     return found
 
 
 def run(sources: list[str], folder: Path) -> list[str]:
     """What each block writes to standard output and standard error."""
-    shutil.copytree(ROOT / "samples", folder / "samples")
+    for name in ("samples", "tests/cases"):
+        shutil.copytree(ROOT / name, folder / name)
     names = [f"example_{number + 1}.py" if number else "example.py" for number in range(len(sources))]
     for name, source in zip(names, sources):
         (folder / name).write_text(source, encoding="utf-8")
@@ -67,6 +81,22 @@ def test_examples_run_and_print_what_the_page_says(page, tmp_path):
     for (source, claimed), printed in zip(found, run([source for source, _ in found], tmp_path)):
         if claimed is not None:
             assert printed.rstrip() == claimed.rstrip(), f"this block:\n{source}\nprints:\n{printed}"
+
+
+def test_the_readme_shows_the_real_report_and_its_picture_is_current(tmp_path, monkeypatch, capsys):
+    """After a change, write `docs/unet.png` again along with the `.dot` file that it is drawn from."""
+    readme = PAGES[0].read_text(encoding="utf-8")
+    monkeypatch.chdir(ROOT)
+    arguments = shlex.split(re.search(r"\.venv/bin/anftrace (.*) -o ", readme)[1])
+    assert main([*arguments, "-o", f"{tmp_path}/unet.dot"]) == 1
+    assert f"```text\n{capsys.readouterr().out}```" in readme
+    assert (tmp_path / "unet.dot").read_bytes() == (ROOT / "docs/unet.dot").read_bytes()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_only_a_text_block_right_after_the_code_is_its_output():

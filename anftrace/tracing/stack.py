@@ -11,7 +11,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from sys import exception as current_exception
 from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, cast
 
@@ -26,30 +26,37 @@ _R = TypeVar("_R")
 _KEPT_REJECTIONS = 4
 
 _top: ContextVar[Frame | None] = ContextVar("anftrace_top", default=None)
-_get_top, _set_top = _top.get, _top.set
+_get_top, _set_top, _reset_top = _top.get, _top.set, _top.reset
 
 
 class Frame:
     """One entry of the stack: an engine's object and its context. As a `with` block, it leaves itself."""
 
-    __slots__ = ("_handled", "_rejections", "ctx", "obj", "parent", "tracer")
+    __slots__ = ("_handled", "_rejections", "_token", "ctx", "obj", "tracer")
 
     kind: ClassVar[Kind] = "node"  # by class, which spares the hooks a store
     obj: Any
     ctx: Any
     tracer: Tracer
-    parent: Frame | None
+    _token: Token[Frame | None]  # holds the parent, and leaves faster than a `set`
     _handled: BaseException | None  # being handled at enter, so no fault of this frame
     _rejections: tuple[tuple[Frame, BaseException], ...]  # unset until an attempt under it ends
+
+    @property
+    def parent(self) -> Frame | None:
+        below = self._token.old_value
+        return None if below is Token.MISSING else cast("Frame | None", below)
 
     def __enter__(self) -> Frame:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         if error is None and _get_top() is self and not observations:
-            _set_top(self.parent)
-        else:
-            _unwind(self, error)
+            try:
+                return _reset_top(self._token)
+            except (RuntimeError, ValueError):  # It was resumed, or entered in another context.
+                pass
+        _unwind(self, error)
 
     def __repr__(self) -> str:
         return f"<Frame: {self.kind} of {self.tracer.name or 'an engine'}>"
@@ -81,8 +88,7 @@ class Tracer:
         """Begin a graph, function, branch or loop body."""
         frame = _Evaluator()
         frame.obj, frame.ctx, frame.tracer = evaluator, ctx, self
-        frame.parent, frame._handled = _get_top(), current_exception()
-        _set_top(frame)
+        frame._handled, frame._token = current_exception(), _set_top(frame)
         if observations:
             notify("on_enter", frame)
         return frame
@@ -91,8 +97,7 @@ class Tracer:
         """Begin one operation or call."""
         frame = Frame()
         frame.obj, frame.ctx, frame.tracer = node, ctx, self
-        frame.parent, frame._handled = _get_top(), current_exception()
-        _set_top(frame)
+        frame._handled, frame._token = current_exception(), _set_top(frame)
         if observations:
             notify("on_enter", frame)
         return frame
@@ -104,8 +109,7 @@ class Tracer:
         """
         frame = _Attempt()
         frame.obj, frame.ctx, frame.tracer = label, None, self
-        frame.parent, frame._handled = _get_top(), current_exception()
-        _set_top(frame)
+        frame._handled, frame._token = current_exception(), _set_top(frame)
         notify("on_enter", frame)
         return frame
 
@@ -120,8 +124,10 @@ class Tracer:
             error = current_exception()
             if frame is not None and error is frame._handled:
                 if frame is top and not observations and type(frame) is not _Attempt:
-                    _set_top(frame.parent)
-                    return
+                    try:
+                        return _reset_top(frame._token)
+                    except (RuntimeError, ValueError):
+                        pass
                 error = None
         _unwind(frame, error)
 

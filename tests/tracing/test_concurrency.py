@@ -1,6 +1,7 @@
 """The stack across threads, tasks, generators and processes."""
 
 import asyncio
+import contextvars
 import multiprocessing
 import pickle
 import threading
@@ -170,3 +171,16 @@ def test_an_error_pickles_though_its_frames_do_not():
 def test_pickling_loses_nothing_of_the_report(tmp_path):
     error = toy.mlp_failure(tmp_path)
     assert capture(pickle.loads(pickle.dumps(error))) == capture(error)
+
+
+@pytest.mark.parametrize("leave", [Tracer.leave, lambda _, frame: frame.__exit__(None, None, None)])
+def test_a_frame_can_be_left_in_a_copy_of_its_context_and_again_once_resumed(leave):
+    tracer = Tracer()
+    with tracer.enter_evaluator("graph") as graph:
+        frame = tracer.enter_node("node")
+        assert contextvars.copy_context().run(lambda: leave(tracer, frame) or stack()) == [graph]
+        assert stack() == [graph, frame]
+        leave(tracer, frame)
+        with resume(frame):
+            leave(tracer, frame)
+            assert stack() == [graph]

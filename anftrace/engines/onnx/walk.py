@@ -56,11 +56,11 @@ class Walk:
         self._steps = 0
 
     def run(self, inputs: Sequence[Source]) -> Scope:
-        scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
         # All that a walk makes stays alive until its end, so collecting meanwhile only rescans it.
         collects = gc.isenabled()
         gc.disable()
         try:
+            scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
             self.evaluate(scope, {source.name: (source, 0, source.type) for source in inputs})
         finally:
             if collects:
