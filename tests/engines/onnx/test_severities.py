@@ -65,7 +65,18 @@ FAULTS = {
 
 @pytest.mark.parametrize("text", FAULTS.values(), ids=FAULTS)
 def test_the_severity_is_onnxruntimes(text):
-    proto, options = model(text), onnxruntime.SessionOptions()
+    assert_same_severity(model(text), {"N": 3} if ",N]" in text else None)
+
+
+@pytest.mark.parametrize("opset", [13, 22])
+@pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+def test_a_weight_too_many_for_a_loss(op, opset):
+    text = f"g (float[2,3] x, float[4] w) => (y) <int64[2] t = {{0, 2}}> {{ y = {op}(x, t, w) }}"
+    assert_same_severity(model(text, opset))
+
+
+def assert_same_severity(proto, dims=None):
+    options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     try:
         session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
@@ -74,4 +85,4 @@ def test_the_severity_is_onnxruntimes(text):
         severity = "warning"
     except Exception:
         severity = "error"
-    assert only_fault(engine.check(proto, dims={"N": 3} if ",N]" in text else None)).severity == severity
+    assert only_fault(engine.check(proto, dims=dims)).severity == severity
