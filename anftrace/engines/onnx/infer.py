@@ -77,7 +77,7 @@ class Inference:
                     else t._replace(dtype=signature.dtype_of(signature.input(i), inputs, bound))
                     for i, t in enumerate(inputs)
                 ]
-            op = Op(node, inputs, signature.version, signature.input_names)
+            op = Op(node, inputs, signature, opsets)
             ours: list[Known | None] = [None] * len(outputs) if self._only_onnx else apply_rule(node, op)
             # A rule that knows the runtime to bear a breach of the spec overrules ONNX's, which refuses it.
             breach = next((doubt for doubt in op.doubts if (doubt.code or "").startswith("spec.")), None)

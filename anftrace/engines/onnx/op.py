@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnx import AttributeProto, NodeProto, helper
 from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.shapes import show
 from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, agreed, axes_of, differ
+from anftrace.engines.onnx.schema import Signature
 from anftrace.engines.onnx.types import Type
 
 Array = np.ndarray[Any, Any]
@@ -50,15 +51,16 @@ def rule(names: str, domain: str = "") -> Callable[[_Rule], _Rule]:
 
 class Op:
     def __init__(
-        self, node: NodeProto, inputs: Sequence[Type | None], version: int, names: Sequence[str]
+        self, node: NodeProto, inputs: Sequence[Type | None], signature: Signature, opsets: Mapping[str, int]
     ) -> None:
         self.name = node.op_type
         self.inputs = inputs
-        self.version = version
+        self.version = signature.version
+        self.opset = opsets.get(node.domain, 0)  # as imported, which may be newer than the operator
         self.output_count = len(node.output)
         self.attributes = {attribute.name: attribute for attribute in node.attribute}
         self.doubts: list[Clash] = []  # what holds only for some values of the model's named sizes
-        self._names = names
+        self._names = signature.input_names
 
     def has(self, operand: int) -> bool:
         return operand < len(self.inputs) and self.inputs[operand] is not None

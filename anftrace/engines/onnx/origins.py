@@ -65,7 +65,7 @@ def _computed(step: Step, output: int, facet: Facet) -> Origin | None:
         ]
         return Origin([(index, facet) for index in bound])
     try:
-        known = apply_rule(step.node, Op(step.node, types, signature.version, signature.input_names))[output]
+        known = apply_rule(step.node, Op(step.node, types, signature, step.scope.opsets))[output]
     except Clash:
         return None
     operands = [type_ and to_value(type_) for type_ in types] if facet == "rank" else []

@@ -9,12 +9,11 @@ def classification_loss(op: Op) -> tuple[Shape, Shape]:
     scores = op.axes(0, least=2)
     batch, classes, *rest = scores
     each = op.expect(1, batch, *rest, meaning="the scores without their class axis")
-    # onnxruntime only looks the weights up, so it needs just those that a label names.
+    # Before opset 22, onnxruntime only looks the weights up, so it needs just those that a label names.
     weights = op.axes(2)[0].number if op.rank(2) == 1 else None
     labels = [label.value for label in op.followed(1) or () if label.value != op.attr("ignore_index")]
     needed = max(labels) + 1 if labels and all(type(n) is int for n in labels) else classes.number
-    is_lenient = op.name == "SoftmaxCrossEntropyLoss" or op.version < 22
-    with op.tolerated(is_lenient and (weights or 0) >= (needed or 1)):
+    with op.tolerated(op.opset < 22 and (weights or 0) >= (needed or 1)):
         op.expect(2, classes, meaning="one for each class")
     for label in op.followed(1) or () if classes.number is not None else ():
         if (
