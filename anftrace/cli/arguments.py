@@ -2,15 +2,20 @@
 
 import argparse
 import re
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from anftrace import InputError
 from anftrace.cli import commands, targets
+from anftrace.cli.output import printing
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
+
+    def print_help(self, file: Any = None) -> None:
+        with printing():
+            super().print_help(file)
 
 
 def parser() -> argparse.ArgumentParser:

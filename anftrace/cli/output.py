@@ -52,7 +52,7 @@ def _spare_the_input(paths: Sequence[str], arguments: Namespace) -> None:
 
 
 def _print(result: Report | Profile, format: str) -> None:
-    try:
+    with printing():
         if format == "json":
             print(result.to_json())
         elif isinstance(result, Profile) and result.kernels:
@@ -60,6 +60,12 @@ def _print(result: Report | Profile, format: str) -> None:
             sys.stdout.write(str(result).encode(encoding, "backslashreplace").decode(encoding))
         else:
             print_traceback(result.report if isinstance(result, Profile) else result, file=sys.stdout)
+
+
+@contextlib.contextmanager
+def printing() -> Iterator[None]:
+    try:
+        yield
         sys.stdout.flush()
     except OSError as error:
         # Python would flush once more at exit, and complain.

@@ -7,6 +7,7 @@ from anftrace.cli import main
 def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANFTRACE_DEBUG", "1")  # An internal error must not pass for a refusal.
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
 
 
 @pytest.fixture

@@ -182,12 +182,17 @@ def test_control_characters_stay_text(capsys, command, size):
 def test_an_interrupt_leaves_no_file_and_no_process(tmp_path, number):
     command = [sys.executable, "-m", "anftrace", "profile", UNET, "--runs", "10000000", "-o", "heat.svg"]
     options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "start_new_session": True}
+    # A background job inherits an ignored Ctrl-C.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as process:
-        while not list(tmp_path.glob("*/ran.onnx")):
-            assert process.poll() is None
-            time.sleep(0.05)
-        process.send_signal(number)
-        assert (process.wait(60), process.stderr.read()) == (130, b"")
+        try:
+            while not list(tmp_path.glob("*/ran.onnx")):
+                assert process.poll() is None
+                time.sleep(0.05)
+            process.send_signal(number)
+            assert (process.wait(60), process.stderr.read()) == (130, b"")
+        finally:
+            process.kill()
     assert [path.name for path in tmp_path.iterdir() if "anftrace" in path.name or "heat" in path.name] == []
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
