@@ -82,7 +82,7 @@ def _story(lineage: Lineage) -> Story:
     if lineage.facet == "count":
         fed = {source for step in steps for source in step.sources}
         parts = [step for index, step in enumerate(steps) if index not in fed]
-        return Story(f"{subject} elements come from {_parts(steps, parts)}", _key_step(steps))
+        return Story(f"{subject} elements are the product of {_parts(steps, parts)}", _key_step(steps))
     path = _main_path(steps, steps[0])
     start, changes = path[0], [step for step in path if step.effect == "changed"]
     if not changes:
@@ -160,7 +160,7 @@ def _parts(steps: Sequence[Step], parts: Sequence[Step]) -> str:
     paths = [_main_path(steps, part) for part in parts]
 
     def route(path: list[Step]) -> tuple[str, str | None]:
-        if path[0].size == path[-1].size:
+        if path[0].size == path[-1].size and all(step.terms < 2 for step in path):
             return path[0].name, None
         return path[0].name, next((step.name for step in reversed(path) if step.effect == "changed"), None)
 

@@ -18,6 +18,7 @@ Specs = Mapping[str, Value]
 _SECONDS = 1.0
 _MOST_TRIES = 60
 _MOST_NAMED = 3
+_IMAGE_SIZES = (8, 16, 28, 32, 48, 64, 84, 96, 128, 224, 256, 299, 384, 512, 640, 1024)
 _MULTIPLES = (2, 4, 8, 16, 32, 64)
 
 
@@ -209,7 +210,11 @@ def _scaled(inputs: Specs, name: str, axes: Sequence[int], ratio: float) -> Iter
             for axis in axes[-count:]
             if isinstance(size := shape[axis], int)
         }
-        if count > 1:  # A root is only an estimate, and images come in round sizes.
+        if count > 1 and len(set(sizes.values())) == 1:  # Borders and rounding make a root only an estimate.
+            estimate = max(*sizes.values(), 1)
+            for usual in sorted(_IMAGE_SIZES, key=lambda n: abs(math.log(n / estimate)))[:2]:
+                yield from _resized(inputs, name, dict.fromkeys(sizes, usual))
+        if count > 1:
             yield from _resized(inputs, name, {axis: round(n / 8) * 8 for axis, n in sizes.items()})
         yield from _resized(inputs, name, sizes)
 

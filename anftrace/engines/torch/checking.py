@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import anftrace
-from anftrace import Collector, InputError, Report, Tracer, Value, resume
+from anftrace import Collector, Frame, InputError, Report, Tracer, Value, resume
 from anftrace.engines._shared.help import with_checked_help
 from anftrace.engines._shared.inputs import (
     Inputs,
@@ -23,10 +23,12 @@ from anftrace.engines._shared.inputs import (
     read_specs,
 )
 from anftrace.engines._shared.reports import with_faults
+from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.torch import exported, private, rules
 from anftrace.engines.torch.adapter import TorchAdapter, positional_names
 from anftrace.engines.torch.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.graph import Call, Wire
+from anftrace.engines.torch.measuring import MeasuringRecorder
 from anftrace.engines.torch.targets import modules_of, opened
 
 _DTYPES = {
@@ -36,10 +38,24 @@ _DTYPES = {
 }
 
 
+class Failure(NamedTuple):
+    error: Exception  # as it escaped
+    cause: BaseException  # as the node raised it
+    frame: Frame
+
+    @property
+    def essence(self) -> object:
+        return type(self.cause), self.frame.obj.sites, self.frame.obj.call.path, str(self.clash)
+
+    @property
+    def clash(self) -> Clash:
+        return rules.explain(self.frame.obj, self.cause)
+
+
 class Run(NamedTuple):
     recorder: FakeRecorder
     results: list[Wire]
-    has_failed: bool
+    failure: Failure | None = None
 
 
 class Job:
@@ -101,11 +117,11 @@ class Job:
             args.append(keywords.pop(name))
         return args, keywords
 
-    def run(self, specs: Mapping[str, Value], collector: Collector | None) -> Run:
+    def run(self, specs: Mapping[str, Value], recording: type[FakeRecorder] = FakeRecorder) -> Run:
         is_module = isinstance(self.target, nn.Module)
         name = "" if is_module else getattr(self.target, "__name__", "program" if self.is_program else "call")
         root = Call(name, None, self.function, None, sys._getframe())
-        recorder = FakeRecorder(root)
+        recorder = recording(root)
         for path, module in modules_of(self.target):
             recorder.adopt(module, path)
         recorder.saved.save_object(self.target)
@@ -121,15 +137,21 @@ class Job:
                         result = self.target(*args, **kwargs)
             except Exception as error:
                 recorder.note_raise(error)
-                if collector:
-                    _report(collector, recorder, error)
-                return Run(recorder, [], True)
+                assert recorder.failure is not None
+                return Run(recorder, [], Failure(error, *recorder.failure))
             finally:
                 recorder.failure = root.base = None
         leaves = private.tree_flatten(result)[0]
-        return Run(
-            recorder, [recorder.wire(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)], False
-        )
+        return Run(recorder, [recorder.wire(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)])
+
+    def report(self, collector: Collector) -> Run:
+        run = self.run(self.specs)
+        if (failure := run.failure) and not self.is_program and not is_beyond(failure.error):
+            again = self.run(self.specs, MeasuringRecorder)
+            run = again if again.failure and again.failure.essence == failure.essence else run
+        if run.failure:
+            _report(collector, run.failure)
+        return run
 
     def _input(self, recorder: FakeRecorder, name: str, spec: Any) -> Any:
         if isinstance(spec, Value) and spec.kind == "tuple":
@@ -172,12 +194,11 @@ def _fake_input(recorder: FakeRecorder, name: str, spec: Value, example: object)
     return tensor
 
 
-def _report(collector: Collector, recorder: FakeRecorder, error: Exception) -> None:
-    assert recorder.failure is not None
-    cause, frame = recorder.failure
+def _report(collector: Collector, failure: Failure) -> None:
+    error, cause, frame = failure
     with resume(frame):
         if not is_beyond(error):
-            clash = rules.explain(frame.obj, cause)
+            clash = failure.clash
             collector.add(str(clash), code=clash.code, blame=clash.blame)
         elif isinstance(cause, private.DEPENDS_ON_DATA):
             message = "what happens here depends on the data, so the rest was not checked"
@@ -193,7 +214,7 @@ _TRACE_IT = "run it on real data inside `anftrace.engines.torch.trace()`"
 def check(target: object, inputs: Inputs, dims: Mapping[str, int] | None) -> Report:
     with opened(target) as model:
         job, collector = Job(model, inputs, dims), Collector()
-        job.run(job.specs, collector)
+        job.report(collector)
         declared = {name: value for name, value in job.declared.items() if isinstance(value, Value)}
         for name, value in job.specs.items():
             if name in declared and overrides(declared[name], value):
@@ -204,7 +225,7 @@ def check(target: object, inputs: Inputs, dims: Mapping[str, int] | None) -> Rep
         return with_checked_help(
             collector.report(),
             job.specs,
-            lambda specs: not job.run(specs, None).has_failed,
+            lambda specs: not job.run(specs).failure,
             cost=0,
             declared=declared,
         )
@@ -213,7 +234,7 @@ def check(target: object, inputs: Inputs, dims: Mapping[str, int] | None) -> Rep
 def snapshot(target: object, inputs: Inputs, around: str | None, dims: Mapping[str, int] | None) -> Report:
     with opened(target) as model:
         job, collector = Job(model, inputs, dims), Collector()
-        recorder, results, _ = job.run(job.specs, collector)
+        recorder, results, _ = job.report(collector)
         adapter, root = TorchAdapter(flat=recorder.recent), recorder.root
         top = root if root.name else root.nodes[0].callees[0]
         outputs = [adapter.reference(wire) for wire in results]

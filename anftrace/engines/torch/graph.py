@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 
 from anftrace import Location, Value
+from anftrace.engines._shared.sizes import Size
 
 Site = tuple[CodeType, int]  # an instruction of Python code
 Type = tuple[torch.dtype, Sequence[Any] | None]
 _LISTED_NODES = 1000
+_MOST_OPERATIONS = 16  # A running total is no size.
 
 
 class Wire(NamedTuple):
@@ -62,6 +65,39 @@ class Call:
         self.base = base  # the Python frame at which its nodes' sites end
         self.kind = ""  # a module's class
         self.nodes: deque[Node] = deque(maxlen=_LISTED_NODES)
+
+
+def _remembering(compute: Callable[[Any, Any], Any], *, is_reflected: bool = False) -> Any:
+    def method(self: Measured, other: object) -> Any:
+        if type(other) not in INTEGERS:
+            return compute(other, int(self)) if is_reflected else compute(int(self), other)
+        other = other if isinstance(other, Measured) else Measured.of(Size(other))
+        a, b = (other, self) if is_reflected else (self, other)
+        number, operations = compute(int(a), int(b)), a.operations + b.operations + 1
+        return Measured.of(compute(a.size, b.size), operations) if operations <= _MOST_OPERATIONS else number
+
+    return method
+
+
+class Measured(int):
+    """A size that was read from a tensor, or computed from such sizes."""
+
+    size: Size
+    operations: int
+
+    @classmethod
+    def of(cls, size: Size, operations: int = 0) -> Measured:
+        made = cls(size.value)
+        made.size, made.operations = size, operations
+        return made
+
+    __add__, __radd__ = _remembering(operator.add), _remembering(operator.add, is_reflected=True)
+    __sub__, __rsub__ = _remembering(operator.sub), _remembering(operator.sub, is_reflected=True)
+    __mul__, __rmul__ = _remembering(operator.mul), _remembering(operator.mul, is_reflected=True)
+    __floordiv__ = _remembering(operator.floordiv)
+
+
+INTEGERS = (int, Measured)
 
 
 def wires_in(value: Any) -> Iterator[Wire]:

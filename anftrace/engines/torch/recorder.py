@@ -21,14 +21,14 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from anftrace import Frame, Tracer, annotate
 from anftrace.engines.torch import private, rules
 from anftrace.engines.torch.adapter import TorchAdapter
-from anftrace.engines.torch.graph import Call, Node, Type, Wire, type_of
+from anftrace.engines.torch.graph import INTEGERS, Call, Node, Type, Wire, type_of
 from anftrace.engines.torch.sites import live_sites, raising_sites
 
 # These only read a tensor's type, and are half of all calls.
 _QUERIES = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "is_complex", "__len__"}
 _VIEWS = {"T", "mT", "H", "mH", "data", "real", "imag"}
 _COMPOSITES = {"multi_head_attention_forward"}  # written in Python, and worth following inside
-_PLAIN = {int, float, bool, str, type(None), type(...), torch.dtype}
+_PLAIN = {*INTEGERS, float, bool, str, type(None), type(...), torch.dtype}
 _NO_TENSORS = {*_PLAIN, dict, OrderedDict, set}  # most of a module's attributes
 _UNNAMED = "tensor"
 _MAX_ITEMS = 256
@@ -189,7 +189,10 @@ class Recorder(TorchFunctionMode):
             return self.wire(value)
         if isinstance(value, slice):
             return slice(
-                *(b if b is None or type(b) is int else ... for b in (value.start, value.stop, value.step))
+                *(
+                    b if b is None or type(b) in INTEGERS else ...
+                    for b in (value.start, value.stop, value.step)
+                )
             )
         if isinstance(value, list | tuple | dict) and len(value) <= _MAX_ITEMS and depth < _MAX_NESTING:
             if isinstance(value, dict):

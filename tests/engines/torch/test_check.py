@@ -204,3 +204,10 @@ def test_an_exported_cond_and_dynamic_sizes():
     )
     assert engine.check(program, ["[5,8]"]).diagnostics == ()
     assert only_fault(engine.check(program, ["[5,6]"])).message == "inner dimensions differ: 3 vs 4"
+
+
+@pytest.mark.parametrize("side", [32, 64])
+def test_help_names_the_usual_image_size_that_a_classifier_was_made_for(side):
+    convolutions = nn.Conv2d(1, 6, 5), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.MaxPool2d(2)
+    lenet = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(256, 10))
+    assert only_fault(engine.check(lenet, [[8, 1, side, side]])).help == "passes with input=f32[8,1,28,28]"

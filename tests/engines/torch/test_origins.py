@@ -34,3 +34,36 @@ def test_an_axis_that_moves_with_the_input_names_it(expression):
         steps = engine.snapshot(probed, ["[2,4,8,10]"]).diagnostics[0].origins[0].steps
         assert all(step.effect != "unknown" for step in steps)
         assert old == new or ("x", 2) in [(step.name, step.index) for step in steps]
+
+
+def origin_of(function, *inputs):
+    fault = engine.check(function, list(inputs)).diagnostics[0]
+    return [(step.name, step.index) for step in fault.origins[0].steps if step.op == "input"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "axes"),
+    [
+        ("x.view(x.shape[1], -1)", [1]),
+        ("x.reshape(x.size(dim=-2), x.size(0), 6)", [1]),
+        ("x.view(x.shape[1:-1] + (-1,))", [1]),
+        ("torch.zeros(2 * x.size()[2] + 1, 3)", [2]),
+        ("torch.ones(x.shape[::-1])", [2]),
+        ("x.new_full((x.shape[1] * x.shape[2] // 2,), 1.5)", [1, 2]),
+        ("torch.arange(20 - x.size(1))", [1]),
+        ("torch.ones(1, 3).expand(x.size(1), -1)", [1]),
+        ("x.view(6, 6, 2)", []),
+        ("torch.zeros(int(x.shape[1] * 1.0))", []),
+    ],
+)
+def test_a_size_is_followed_through_python_integers_and_never_by_its_value(expression, axes):
+    compute = eval(f"lambda x: ({expression}).split([999])", {"torch": torch})
+    assert origin_of(compute, "[2,6,6]") == [("x", axis) for axis in axes]
+
+
+def test_a_model_that_minds_the_type_of_a_size_gets_the_plain_runs_report():
+    def particular(x):
+        assert type(x.shape[0]) is int
+        return x.view(x.shape[0], 3) @ x
+
+    assert engine.check(particular, ["[2,3]"]).diagnostics[0].code == "shape.matmul"

@@ -19,7 +19,7 @@ from anftrace.engines._shared.sizes import (
     same,
     total,
 )
-from anftrace.engines.torch.graph import Node
+from anftrace.engines.torch.graph import INTEGERS, Node
 from anftrace.engines.torch.rules.table import Tensor, numbers, rule, sizes
 
 
@@ -37,9 +37,20 @@ def like_input(input: Tensor, *_: Any, **__: Any) -> Shape:
     return input.axes
 
 
+@rule("empty full ones rand randn zeros")
+def make(size: Any, *rest: Any, **_: Any) -> Shape:
+    return sizes(size, *rest) if type(size) in INTEGERS else sizes(size)
+
+
 @rule("new_zeros new_ones new_full new_empty")
-def new(_like: Tensor, size: Any, *rest: Any, **_: Any) -> Shape:
-    return sizes(size) if type(size) is not int else sizes(size, *rest)
+def make_like(_like: Tensor, *args: Any, **kwargs: Any) -> Shape:
+    return make(*args, **kwargs)
+
+
+@rule("arange")
+def arange(first: int, last: int | None = None, **_: Any) -> Shape:
+    start, end = sizes(0, first) if last is None else sizes(first, last)
+    return [end if start.value == 0 else end - start]
 
 
 @rule("sum mean prod amax amin max min argmax argmin any all std var logsumexp")
@@ -152,7 +163,7 @@ def stack(tensors: list[Tensor], dim: int = 0) -> Shape:
 def split(input: Tensor, split_size: Any, dim: int = 0) -> tuple[Shape, ...]:
     x, axis = input.axes, axis_in(dim, len(input.axes))
     parts = sizes(split_size)
-    if type(split_size) is int:
+    if type(split_size) in INTEGERS:
         whole, rest = divmod(x[axis].value, split_size)
         parts = parts * whole + [x[axis] - whole * split_size] * bool(rest)
     same(x[axis], total(parts), f"axis {axis} and the sum of the split sizes differ")
@@ -185,8 +196,8 @@ def resize_axis(input: Tensor, first: Any, second: Any = -1, length: Any = None,
     x = input.axes
     if isinstance(second, Tensor):
         x[first] = product(second.axes)
-    elif type(length) is int:
-        x[first] = Size(length)
+    elif type(length) in INTEGERS:
+        [x[first]] = sizes(length)
     else:
         x[options.get("dim", second)] = Size(first)
     return x
@@ -214,8 +225,8 @@ def getitem(input: Tensor, index: Any) -> Shape:
 def _basic(key: Any) -> Any:
     if isinstance(key, slice) and ... in (key.start, key.stop, key.step):
         raise Unknown
-    if key is None or key is ... or type(key) in (int, slice):
-        return Size(key) if type(key) is int else key
+    if key is None or key is ... or type(key) in (*INTEGERS, slice):
+        return Size(int(key)) if type(key) in INTEGERS else key
     raise Unknown
 
 

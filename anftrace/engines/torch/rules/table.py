@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from anftrace import Value
 from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, axes_of
+from anftrace.engines.torch.graph import INTEGERS, Measured
 
 Rule = Callable[..., Shape | tuple[Shape, ...] | None]
 _Rule = TypeVar("_Rule", bound=Rule)
@@ -46,14 +47,13 @@ def rule(names: str) -> Callable[[_Rule], _Rule]:
 def numbers(*given: Any) -> list[int]:
     """Integers that may come one by one or in a list."""
     items = given[0] if len(given) == 1 and type(given[0]) in (list, tuple) else given
-    if not all(type(item) is int for item in items):
+    if not all(type(item) in INTEGERS for item in items):
         raise Unknown
     return list(items)
 
 
 def sizes(*given: Any) -> Shape:
-    """Plain integers, which don't remember a tensor that they were read from."""
-    return [Size(number) for number in numbers(*given)]
+    return [number.size if isinstance(number, Measured) else Size(number) for number in numbers(*given)]
 
 
 def per_axis(given: Any, count: int) -> list[int]:
