@@ -86,7 +86,7 @@ def _story(lineage: Lineage) -> Story:
     path = _main_path(steps, steps[0])
     start, changes = path[0], [step for step in path if step.effect == "changed"]
     if not changes:
-        return _unchanged(subject, start, path[-1])
+        return _unchanged(subject, path)
     last = changes[-1]
     parts = [steps[source] for source in last.sources[: last.terms] if steps[source].op != "constant"]
     if len(parts) > 1 and (sign := re.fullmatch(r"\w+(?: ([x+]) \w+)+", last.formula or "")):
@@ -100,17 +100,21 @@ def _story(lineage: Lineage) -> Story:
     return Story(f"{subject} was {_history(start, changes, lineage.omitted)}", _key_step(changes[::-1]))
 
 
-def _unchanged(subject: str, start: Step, last: Step) -> Story:
+def _unchanged(subject: str, path: Sequence[Step]) -> Story:
+    start, last = path[0], path[-1]
     if start.op in SOURCE_OPS or start.effect == "unknown":
         sentence = f"{subject} is {_places([start])}"
     else:
         sentence = f"{'rank ' * (start.facet == 'rank')}{subject} is set by {_who(start)}"
     is_lost = start.op not in SOURCE_OPS and start.effect == "unknown"
     is_packed = last.value is not None and last.value.kind == "sequence"
-    if is_packed or (last.facet, last.index) == (start.facet, start.index):
+    is_home = (last.facet, last.index) == (start.facet, start.index)
+    # The one line that reads a size and makes an axis of it may have read the wrong one.
+    is_copy = is_home and len(path) > 2 and all(step.facet == "element" for step in path[1:-1])
+    if is_packed or (is_home and not (is_copy and _worth_showing(last))):
         return Story(sentence + ", and can't be followed further" * is_lost, _worth_showing(start))
     sentence += " (as far back as it can be followed)" * is_lost
-    verb = "moved to" if start.facet == last.facet else "used as"
+    verb = "copied to" if is_home else "moved to" if start.facet == last.facet else "used as"
     shown = _worth_showing(last)
     return Story(f"{sentence}, {verb} {_facet(last)} {'here' if shown else f'by `{last.name}`'}", shown)
 

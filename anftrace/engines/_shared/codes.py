@@ -3,10 +3,15 @@
 import re
 
 _FAMILIES = {
+    "attention": r".*attention.*",
     "concat": r"cat|concatenat(e|ion)",
     "conv": r"(depthwise|transpose|qlinear|fused)?conv(olution|integer|transpose)?([123]d)?(transpose)?",
+    "loss": r".*loss|.*crossentropy.*",
     "matmul": r"b?mm|addmm|dense|dot|fullyconnected|gemm|linear|(batch|fused|qlinear)?matmul(integer)?",
+    "norm": r".*norm(alization)?([123]d)?",
+    "pool": r".*pool([123]d)?",
     "reshape": r"view",
+    "rnn": r".*lstm|gru",
     "transpose": r"permute",
 }
 

@@ -172,6 +172,8 @@ def _candidates(fault: Diagnostic, inputs: Specs, declared: Specs) -> Iterator[S
         for other in others:
             if isinstance(size, int) and isinstance(other, int) and size > 0:
                 yield from _scaled(inputs, name, axes, other / size)
+                alike = [axis for axis, n in enumerate(shape) if n == size]  # as in a square mask
+                yield from _resized(inputs, name, dict.fromkeys(alike, other) if axes else {})
         if name in declared and len(fixed := declared[name].shape or ()) == len(shape):
             yield {name: Value(value.dtype, [a if isinstance(a, int) else b for a, b in zip(fixed, shape)])}
     for name, axes, _, _ in suspects:
@@ -217,6 +219,9 @@ def _scaled(inputs: Specs, name: str, axes: Sequence[int], ratio: float) -> Iter
         if count > 1:
             yield from _resized(inputs, name, {axis: round(n / 8) * 8 for axis, n in sizes.items()})
         yield from _resized(inputs, name, sizes)
+    if len(shape) > 3 and axes and axes[-1] >= 2:  # A fault on the height hides the same fault on the width.
+        sides = {axis: size for axis, size in enumerate(shape) if axis >= 2 and isinstance(size, int)}
+        yield from _resized(inputs, name, {axis: round(size * ratio) for axis, size in sides.items()})
 
 
 def _nearby(inputs: Specs, suspects: Sequence[tuple[str, list[int]]]) -> Iterator[Specs]:
@@ -224,7 +229,6 @@ def _nearby(inputs: Specs, suspects: Sequence[tuple[str, list[int]]]) -> Iterato
     options = []
     for name, axes in suspects:
         shape = inputs[name].shape or ()
-        # A fault on the height hides the same fault on the width.
         groups = [
             [axes[-1]],
             [axis for axis in axes if axis],

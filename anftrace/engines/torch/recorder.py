@@ -231,10 +231,10 @@ class Recorder(TorchFunctionMode):
         if self.failure is not None and self.failure[0] in (error, error.__cause__):
             return
         node = Node("raise", self.call)
-        node.name, node.sites = type(error).__name__, raising_sites(error.__traceback__)
+        node.sites = raising_sites(error.__traceback__)
         node.args, node.kwargs = self.call.node.args, self.call.node.kwargs
         if isinstance(module, nn.RNNBase):
-            node.name, node.op = None, "rnn_module"
+            node.op = "rnn_module"
             node.args, node.kwargs = rules.recurrent_arguments(module, node, self.wire), {}
         self._remember(node)
         frame = self.tracer.enter_node(node)

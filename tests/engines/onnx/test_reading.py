@@ -125,4 +125,10 @@ def test_a_piece_has_the_size_that_the_split_gave_it():
 def test_an_image_that_is_far_too_small_gets_help():
     text = """main (float[1,1,H,W] x, float[1,1,3,3] w) => (y) {
       a = MaxPool<kernel_shape = [32,32], strides = [32,32]>(x)  y = Conv(a, w) }"""
-    assert only_fault(check(text, {"x": "[1,1,32,32]"})).help == "passes with x=f32[1,1,128,128]"
+    assert only_fault(check(text, {"x": "[1,1,32,32]"})).help == "passes with x=f32[1,1,96,96]"
+
+
+def test_help_scales_the_width_along_with_the_height():
+    text = """g (float[1,1,H,W] x) => (y) <int64[4] s = {1,1,16,12}> { grid = ConstantOfShape(s)
+      p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)  y = Add(p, grid) }"""
+    assert only_fault(check(text, ["[1,1,640,480]"])).help == "passes with x=f32[1,1,32,24]"

@@ -211,3 +211,17 @@ def test_help_names_the_usual_image_size_that_a_classifier_was_made_for(side):
     convolutions = nn.Conv2d(1, 6, 5), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.MaxPool2d(2)
     lenet = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(256, 10))
     assert only_fault(engine.check(lenet, [[8, 1, side, side]])).help == "passes with input=f32[8,1,28,28]"
+
+
+def test_a_size_that_is_read_from_the_wrong_axis_shows_that_line():
+    def step(x):
+        state = torch.zeros(1, x.size(1), 6)
+        return nn.GRU(4, 6, batch_first=True)(x, state)
+
+    text = anftrace.format_text(engine.check(step, [[3, 5, 4]]))
+    assert "5 is axis 1 of input `x`, copied to axis 1 here" in text and "state = torch.zeros(" in text
+
+
+def test_help_keeps_a_square_mask_square():
+    fault = only_fault(engine.check(lambda x, mask: x @ x.mT + mask, [[2, 7, 16], [5, 5]]))
+    assert fault.help == "passes with mask=f32[7,7]"
