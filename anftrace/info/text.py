@@ -50,6 +50,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("", text)
+
+
 class _ShallowRepr(reprlib.Repr):
     """A node's own repr may spell out its whole graph, a shared operand once for each of its uses."""
 
@@ -59,7 +63,7 @@ class _ShallowRepr(reprlib.Repr):
         elif isinstance(obj, tuple) and hasattr(obj, "_fields"):
             names = list(obj._fields)
         else:
-            return _ADDRESS.sub("", repr(obj))
+            return without_addresses(repr(obj))
         fields = (f"{name}={self.repr1(getattr(obj, name), level - 1)}" for name in names)
         return f"{type(obj).__name__}({', '.join(fields) if level > 0 else '...'})"
 
@@ -72,8 +76,16 @@ def describe(obj: object) -> str:
     return shorten(name if isinstance(name, str) and name else _ShallowRepr().repr1(obj, 2), 80)
 
 
+def name_of(obj: object) -> str:
+    """As `describe`, with a placeholder where that raises."""
+    try:
+        return describe(obj)
+    except Exception:
+        return f"<{type(obj).__name__}>"
+
+
 def message_of(error: BaseException) -> str:
     try:
-        return _ADDRESS.sub("", str(error)).strip() or type(error).__name__
+        return without_addresses(str(error)).strip() or type(error).__name__
     except Exception:
         return f"<unprintable {type(error).__name__}>"

@@ -14,7 +14,7 @@ from anftrace.report.records import Diagnostic, Severity
 from anftrace.report.report import Report
 from anftrace.tracing.observers import notify
 from anftrace.tracing.stack import Frame, entered_while_handling, stack
-from anftrace.tracing.trail import Blame, Trail, ensure_trail, trail_of
+from anftrace.tracing.trail import Blame, Trail, cause_of, ensure_trail, trail_of
 
 # Reading a graph costs time in its size, so only the first few diagnostics of a severity get one.
 _MAX_DRAWN = 8
@@ -59,22 +59,27 @@ class Collector:
         """
         if severity not in self._counts:
             raise ValueError(f'severity is "error", "warning" or "note", not {severity!r}')
-        self._counts[severity] += 1
-        draw = self._counts[severity] <= _MAX_DRAWN
         said = Trail(code=code, blame=tuple(blame), help=help)
         if isinstance(error_or_message, BaseException):
-            found = [_diagnose_error(e, severity, said, draw=draw) for e in _members(error_or_message)]
+            found = [
+                _diagnose_error(layers, severity, said, draw=self._count(severity) <= _MAX_DRAWN)
+                for layers in _members(error_or_message)
+            ]
         else:
             message = shorten(str(error_or_message), _LONGEST_MESSAGE)
             bare = Diagnostic(severity, code or "inference", message, help)
-            found = [diagnose(bare, stack(), said.blame, draw=draw)]
-        remarks = tuple(notes)
+            found = [diagnose(bare, stack(), said.blame, draw=self._count(severity) <= _MAX_DRAWN)]
+        remarks = (notes,) if isinstance(notes, str) else tuple(notes)
         for diagnostic in found:
             self._diagnostics.append(replace(diagnostic, notes=remarks + diagnostic.notes))
             notify("on_diagnostic", self._diagnostics[-1])
 
     def report(self) -> Report:
         return Report(tuple(self._diagnostics))
+
+    def _count(self, severity: Severity) -> int:
+        self._counts[severity] += 1
+        return self._counts[severity]
 
 
 def _members(error: BaseException) -> Iterator[list[BaseException]]:
@@ -99,7 +104,7 @@ def _wrapped(layers: list[BaseException]) -> list[BaseException]:
     chain: list[BaseException] = []
     error = layers[-1]
     own = trail_of(error)
-    while (inner := error.__cause__ if error.__cause__ is not None else error.__context__) is not None:
+    while (inner := cause_of(error)) is not None:
         if id(inner) in seen:
             break
         seen.add(id(inner))
@@ -148,31 +153,50 @@ def _diagnose_error(
     layers: list[BaseException], severity: Severity, said: Trail, *, draw: bool
 ) -> Diagnostic:
     trails = _trails(layers)
-    remote = next((trail.remote for trail in trails if trail.remote), None)
     live = stack()
-    if remote or any(trail.frames for trail in trails):
+    if any(trail.frames or trail.remote for trail in trails):
         # Live frames count only if the error is on its way through them, as from a worker.
         is_unwinding = sys.exception() is layers[0]
         live = [frame for frame in live if is_unwinding and not entered_while_handling(frame, layers[0])]
     error = layers[-1]
-    voices = [said, *trails]
+    said = _annotations([said, *trails])
     wrappers = [layer for layer in layers[:-1] if _says_more(layer, error)]
     bare = Diagnostic(
         severity,
-        next((voice.code for voice in voices if voice.code), type(error).__name__),
+        said.code or type(error).__name__,
         shorten(message_of(error), _LONGEST_MESSAGE),
-        next((voice.help for voice in voices if voice.help), None),
-        notes=tuple(
-            f"raised again as {type(e).__name__}: {shorten(message_of(e), 300)}" for e in wrappers[:1]
-        ),
+        said.help,
+        notes=tuple(f"raised again as {_quoted(wrapper)}" for wrapper in wrappers[:1]),
     )
-    blame = next((voice.blame for voice in voices if voice.blame), ())
-    here = diagnose(bare, _frames(trails, live), () if remote else blame, draw=draw and not remote)
-    if remote is None:
-        return here
-    there = Report.from_json(remote).diagnostics[0]
+    return _locate(bare, _frames(trails, live), trails, said.blame, draw=draw)
+
+
+def _annotations(trails: list[Trail]) -> Trail:
+    """The code, blame and help, each from the first trail that has one."""
+    return Trail(
+        code=next((trail.code for trail in trails if trail.code), None),
+        blame=next((trail.blame for trail in trails if trail.blame), ()),
+        help=next((trail.help for trail in trails if trail.help), None),
+    )
+
+
+def _locate(
+    bare: Diagnostic, frames: list[Frame], trails: list[Trail], blame: tuple[Blame, ...], *, draw: bool
+) -> Diagnostic:
+    """Diagnose the frames of this process, and go on into those that stayed in another."""
+    remotes = [Report.from_json(trail.remote).diagnostics[0] for trail in trails if trail.remote]
+    if not remotes:
+        return diagnose(bare, frames, blame, draw=draw)
+    here, group, there = diagnose(bare, frames, (), draw=False), remotes[0], remotes[-1]
+    # A member knows the calls around its group, unless it ran on a stack of its own.
+    is_known = [call.name for call in there.stack[: len(group.stack)]] == [call.name for call in group.stack]
+    calls = here.stack + (() if is_known else group.stack) + there.stack
     said_here = {name: getattr(here, name) for name in ("severity", "code", "message", "help")}
-    return replace(there, stack=here.stack + there.stack, notes=there.notes + here.notes, **said_here)
+    return replace(there, stack=calls, notes=there.notes + here.notes, **said_here)
+
+
+def _quoted(error: BaseException) -> str:
+    return f"{type(error).__name__}: {shorten(message_of(error), 300)}"
 
 
 def _says_more(wrapper: BaseException, error: BaseException) -> bool:
@@ -185,17 +209,20 @@ def _says_more(wrapper: BaseException, error: BaseException) -> bool:
 
 def _reduce_trail(trail: Trail) -> tuple[Any, ...]:
     """Frames hold an engine's objects, which may not pickle, so what crosses to a process is their report."""
-    remote = trail.remote
-    if trail.frames:
-        # As in a traceback, frames still live stay behind: a forked worker's are copies of its parent's.
-        staying = set(stack()).difference(trail.frames)
-        frames = [frame for frame in _frames([trail]) if frame not in staying]
-        diagnostic = diagnose(Diagnostic("error", "", ""), frames, () if remote else trail.blame)
-        if remote:
-            there = Report.from_json(remote).diagnostics[0]
-            diagnostic = replace(there, stack=diagnostic.stack + there.stack)
-        remote = Report((diagnostic,)).to_json()
-    return Trail, ([], trail.code, (), trail.help, remote)
+    if not trail.frames:
+        return Trail, ([], trail.code, (), trail.help, trail.remote)
+    owner = Exception()  # A trail that held its real owner would keep it alive in a cycle.
+    owner.__context__ = trail.cause
+    vars(ensure_trail(owner)).update(vars(trail))
+    layers = next(_members(owner))
+    trails = _trails(layers)
+    said = _annotations(trails)
+    # As in a traceback, frames still live stay behind: a forked worker's are copies of its parent's.
+    staying = set(stack()).difference(trail.frames)
+    frames = [frame for frame in _frames(trails) if frame not in staying]
+    notes = () if layers[-1] is owner else (f"raised from {_quoted(layers[-1])}",)
+    diagnostic = _locate(Diagnostic("error", "", "", notes=notes), frames, trails, said.blame, draw=True)
+    return Trail, ([], said.code, (), said.help, Report((diagnostic,)).to_json())
 
 
 copyreg.pickle(Trail, _reduce_trail)

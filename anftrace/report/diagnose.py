@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from anftrace.info.text import describe, message_of, shorten
+from anftrace.info.text import message_of, name_of, shorten
 from anftrace.report.bodies import read_bodies
 from anftrace.report.cut import Level, cut
 from anftrace.report.folding import fold
 from anftrace.report.origins import Visit, follow, lineage
 from anftrace.report.reader import Item, Reader, checked_facet
 from anftrace.report.records import Diagnostic, Operand
-from anftrace.tracing.adapter import Facet, Ref
+from anftrace.tracing.adapter import Facet
 from anftrace.tracing.stack import Frame, rejections
 from anftrace.tracing.trail import Blame
 
@@ -34,7 +34,7 @@ def diagnose(
         reader.problems["capture"] = (
             f"the stack could not be read ({type(error).__name__}: {message_of(error)})"
         )
-    return replace(diagnostic, notes=(*diagnostic.notes, *_attempts(frames), *reader.problems.values()))
+    return replace(diagnostic, notes=(*diagnostic.notes, *_attempts(frames), *reader.notes()))
 
 
 def _diagnose(
@@ -52,10 +52,12 @@ def _diagnose(
             failing = Item.of(frame)
             nodes.append(failing)
     calls = tuple(reader.call(level.evaluator, level.nodes[-1] if level.nodes else None) for level in levels)
-    if failing is None:
+    if failing is not None:
+        operands = reader.refs(failing, "operands")
+    elif levels and blame:  # An evaluator has no operands but those that it blames, such as its results.
+        failing, operands = levels[-1].evaluator, []
+    else:
         return replace(bare, stack=calls, node=reader.node(levels[-1].evaluator) if levels else None)
-
-    operands = reader.refs(failing, "operands")
     blamed = _blamed(reader, failing, operands, blame)
     paths: list[list[Visit]] = [follow(reader, operands[index], facet) for index, facet in blamed]
     diagnostic = replace(
@@ -86,19 +88,17 @@ def _diagnose(
 def _blamed(
     reader: Reader, failing: Item, operands: list[Item], blame: Sequence[Blame]
 ) -> list[tuple[int, Facet]]:
-    """Blame by operand index. A blamed `Ref` that is no operand yet is added to `operands`."""
+    """Blame by operand index. A blamed node that is no operand yet is added to `operands`."""
     found: dict[tuple[int, Facet], None] = {}
     for entry in blame[:_MAX_BLAMED]:
         try:
             operand, facet = entry
-            if isinstance(operand, Ref):
-                item = failing.beside(operand)
-                known = [(reader.key(other), other.ref.output) for other in operands]
-                if (identity := (reader.key(item), operand.output)) not in known:
-                    known.append(identity)
-                    operands.append(item)
-                operand = known.index(identity)
-            found[range(len(operands))[operand], checked_facet(facet)] = None
+            facet = checked_facet(facet)
+            index = reader.position(failing, operands, operand)
+            value = reader.value(operands[index])
+            if isinstance(facet, int) and value and value.shape is not None:
+                facet = range(len(value.shape))[facet]
+            found[index, facet] = None
         except (IndexError, TypeError, ValueError):
             if operands:  # An adapter that lists no operands has made no mistake.
                 reader.problems["blame"] = "the engine blamed an operand or a facet that doesn't exist"
@@ -109,18 +109,11 @@ def _attempts(frames: Sequence[Frame]) -> list[str]:
     remarks = []
     for position, frame in enumerate(frames):
         if frame.kind == "attempt":
-            remarks.append(f"while trying `{_label(frame.obj)}`")
+            remarks.append(f"while trying `{name_of(frame.obj)}`")
         # The attempt that this very error came through is on the stack, and is told of there.
         inner = frames[position + 1 : position + 2]
         for attempt, error in rejections(frame):
             if attempt not in inner:
                 reason = shorten(message_of(error).splitlines()[0], 200)
-                remarks.append(f"`{_label(attempt.obj)}` was rejected: {reason}")
+                remarks.append(f"`{name_of(attempt.obj)}` was rejected: {reason}")
     return remarks[-_MAX_REMARKS:]
-
-
-def _label(label: object) -> str:
-    try:
-        return describe(label)
-    except Exception:
-        return f"<{type(label).__name__}>"

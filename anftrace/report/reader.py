@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
+import numbers
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from anftrace.info.location import Location, pin, users_line
-from anftrace.info.text import describe, message_of, shorten
+from anftrace.info.text import describe, message_of, name_of, shorten, without_addresses
 from anftrace.info.value import Value
 from anftrace.report.records import Argument, Call, Node, Scalar
-from anftrace.tracing.adapter import Adapter, Facet, Origin, Ref
+from anftrace.tracing.adapter import Adapter, Facet, Origin, Ref, identity
 from anftrace.tracing.stack import Frame
 
 _T = TypeVar("_T")
@@ -37,10 +38,11 @@ class Item(NamedTuple):
 
 
 class Reader:
-    """Turns items into records, for one capture. What goes wrong is kept in `problems`."""
+    """Turns items into records, for one capture. What goes wrong is kept for `notes`."""
 
     def __init__(self) -> None:
         self.problems: dict[str, str] = {}
+        self._causes: dict[str, str] = {}  # of each adapter method's first failure
         # The objects are kept with their keys, since an id is unique only while its object lives.
         self._keyed: dict[Hashable, Item] = {}
         self._pinned: dict[Hashable, tuple[Location, Location]] = {}
@@ -51,18 +53,26 @@ class Reader:
             answer = ask(*(args or (item.ref.node, item.ref.ctx)))
             return fallback if answer is None else convert(answer)
         except Exception as error:
-            cause = shorten(f"{type(error).__name__}: {message_of(error)}", 120)
-            self.problems.setdefault(method, f"the adapter's `{method}` failed ({cause})")
+            self._causes.setdefault(method, shorten(f"{type(error).__name__}: {message_of(error)}", 120))
             return fallback
 
+    def notes(self) -> list[str]:
+        """A line for each thing that went wrong. One mistake often breaks several methods alike."""
+        methods: dict[str, list[str]] = {}
+        for method, cause in self._causes.items():
+            methods.setdefault(cause, []).append(f"`{method}`")
+        failures = [f"the adapter's {', '.join(names)} failed ({cause})" for cause, names in methods.items()]
+        return [*failures, *self.problems.values()]
+
     def key(self, item: Item) -> Hashable:
-        identity: Hashable = id(item.ref.node), id(item.ref.ctx)
-        key = id(item.adapter), self._ask(item, "key", _hashable, identity)
+        fallback: Hashable = id(item.ref.node), id(item.ref.ctx)
+        key = id(item.adapter), self._ask(item, "key", _hashable, fallback)
         self._keyed.setdefault(key, item)
         return key
 
     def label(self, item: Item) -> str:
-        return self._ask(item, "label", _text, f"<{type(item.ref.node).__name__}>")
+        label = self._ask(item, "label", _text, None)
+        return name_of(item.ref.node) if label is None else label
 
     def name(self, item: Item) -> str:
         """What an item is called where it is used."""
@@ -75,20 +85,22 @@ class Reader:
         return self._ask(item, "scope", _text, None) or None
 
     def value(self, item: Item) -> Value | None:
-        def one_output(answer: Any) -> Value | None:
-            if isinstance(answer, list | tuple):
-                answer = answer[item.ref.output] if item.ref.output < len(answer) else None
-            return answer if answer is None or isinstance(answer, Value) else Value.opaque(describe(answer))
+        def one_output(answer: object) -> Value | None:
+            outputs = _per_output(answer)
+            return _value(outputs[item.ref.output]) if item.ref.output < len(outputs) else None
 
         return self._ask(item, "value", one_output, None)
 
     def results(self, item: Item) -> Value | None:
         """The value of a whole node: a tuple, if it has several outputs."""
-        count = self._ask(item, "value", lambda v: len(v) if isinstance(v, list | tuple) else 1, 1)
-        if count < 2:
-            return self.value(item)
-        values = [self.value(item.beside(replace(item.ref, output=output))) for output in range(count)]
-        return Value.tuple_of(*(value or Value.opaque("?") for value in values))
+
+        def whole(answer: object) -> Value | None:
+            values = [_value(output) for output in _per_output(answer)]
+            if len(values) < 2:
+                return self.value(item)
+            return Value.tuple_of(*(value or Value.opaque("?") for value in values))
+
+        return self._ask(item, "value", whole, None)
 
     def location(self, item: Item) -> Location | None:
         return self._ask(item, "location", self._pin, None)
@@ -100,7 +112,14 @@ class Reader:
         """Pinned, at the innermost line of the user's own code if there is one."""
         # Deep recursion asks for the same span thousands of times, often in a new object.
         span = location.file, location.line, location.col, location.end_line, location.end_col
-        rest = location.text, location.function, location.via, id(location.caller), id(location.origins)
+        rest = (
+            location.text,
+            location.function,
+            location.via,
+            location.caveat,
+            id(location.caller),
+            id(location.origins),
+        )
         if (span, rest) not in self._pinned:
             self._pinned[span, rest] = location, users_line(pin(location))
         own = self._pinned[span, rest][1]
@@ -122,16 +141,35 @@ class Reader:
             item = arguments[0]
         return item
 
+    def position(self, item: Item, operands: list[Item], meant: Any) -> int:
+        """Which of an item's operands an index, a `Ref` or a bare node means. A new one is appended."""
+        if isinstance(meant, numbers.Integral):
+            return range(len(operands))[int(meant)]
+        named, is_ref = item.beside(meant), isinstance(meant, Ref)
+        candidates = [(i, o) for i, o in enumerate(operands) if not is_ref or o.ref.output == meant.output]
+        for index, operand in candidates:
+            if self.key(operand) == self.key(named):
+                return index
+        if not is_ref or meant.ctx is None:  # The operand's own context need not be repeated.
+            for index, operand in candidates:
+                if identity(operand.ref.node) == identity(named.ref.node):
+                    return index
+        operands.append(named)
+        return len(operands) - 1
+
     def origin(self, item: Item, facet: Facet) -> tuple[Origin, list[tuple[Item, Facet]]] | None:
         """The adapter's answer, and its sources as items."""
 
         def resolve(origin: Origin) -> tuple[Origin, list[tuple[Item, Facet]]]:
-            by_index = any(not isinstance(source, Ref) for source, _ in origin.sources)
-            operands = self.refs(item, "operands") if by_index else []
-            return origin, [
-                (item.beside(source) if isinstance(source, Ref) else operands[source], checked_facet(part))
-                for source, part in origin.sources
-            ]
+            only_refs = all(isinstance(source, Ref) for source, _ in origin.sources)
+            operands = [] if only_refs else self.refs(item, "operands")
+
+            def find(source: object) -> Item:
+                if isinstance(source, Ref):
+                    return item.beside(source)
+                return operands[self.position(item, operands, source)]
+
+            return origin, [(find(source), checked_facet(part)) for source, part in origin.sources]
 
         return self._ask(item, "origin", resolve, None, item.ref, facet)
 
@@ -164,10 +202,29 @@ def _hashable(key: Hashable) -> Hashable:
 
 
 def _text(answer: object) -> str:
-    return shorten(str(answer), 500)
+    return shorten(str(answer) if isinstance(answer, str) else without_addresses(str(answer)), 500)
+
+
+def _per_output(answer: object) -> Sequence[object]:
+    # Numbers are a shape or a constant's data, and its first would pass for the whole value.
+    if isinstance(answer, list | tuple) and not (answer and isinstance(answer[0], int | float)):
+        return answer
+    return [answer]
+
+
+def _value(answer: object) -> Value | None:
+    if answer is None or isinstance(answer, Value):
+        return answer
+    if isinstance(answer, str):
+        with contextlib.suppress(ValueError):
+            return Value.parse(describe(answer))
+    return Value.opaque(describe(answer))
 
 
 def _scalar(fact: object) -> Scalar:
-    if fact is None or type(fact) in (bool, int) or (type(fact) is float and math.isfinite(fact)):
-        return cast(Scalar, fact)
-    return _text(fact)
+    """As JSON holds it. NumPy's numbers stay numbers, so that a diagram can colour by them."""
+    if fact is None or isinstance(fact, bool):
+        return fact
+    if isinstance(fact, numbers.Integral):
+        return int(fact)
+    return float(fact) if isinstance(fact, numbers.Real) and math.isfinite(fact) else _text(fact)

@@ -109,7 +109,7 @@ class _Picture:
                 vertices.append(Vertex(self.merged(box), group, merged=len(inside), cut=is_cut))
         for (start, end), between in self.bridges.items():
             edges.setdefault((index[start], index[end]), Edge(index[start], index[end], skipped=between))
-        caption = "; ".join([*self.said, *self.reader.problems.values()])
+        caption = "; ".join([*self.said, *self.reader.notes()])
         omitted = len(self.survey.spots) - len(self.box_of)
         return Graph(tuple(vertices), tuple(edges.values()), tuple(groups), omitted, caption)
 

@@ -31,13 +31,13 @@ class Ref:
 class Origin:
     """What decides one facet of a node's output.
 
-    `sources` pairs an operand (its index, or any `Ref`) with a facet of it, the main source first. With
-    none, the node sets the facet itself. `formula`, such as `"{0} // 2"`, says how the node computes it
-    from the sources; with none, it is passed on as it is. `size` is needed only for an element, which a
-    `Value` doesn't hold.
+    `sources` pairs an operand (its index, its node or any `Ref`) with a facet of it, the main source
+    first. With none, the node sets the facet itself. `formula`, such as `"{0} // 2"`, says how the node
+    computes it from the sources; with none, it is passed on as it is. `size` is needed only for an
+    element, which a `Value` doesn't hold.
     """
 
-    sources: Sequence[tuple[int | Ref, Facet]] = ()
+    sources: Sequence[tuple[Any, Facet]] = ()
     formula: str | None = None
     size: int | str | None = None
 
@@ -66,13 +66,13 @@ class Adapter:
     def location(self, obj: Any, ctx: Any, /) -> Location | None:
         return None
 
-    def value(self, obj: Any, ctx: Any, /) -> Value | Sequence[Value | None] | None:
-        """What was inferred so far: one value, or a list with one per output."""
+    def value(self, obj: Any, ctx: Any, /) -> Value | str | Sequence[Value | str | None] | None:
+        """What was inferred so far: a `Value` or its text, or a list with one per output."""
         return None
 
     def key(self, obj: Any, ctx: Any, /) -> Hashable:
         """Equal for two pairs that mean the same node."""
-        return _identity(obj), _identity(ctx)
+        return identity(obj), identity(ctx)
 
     def attributes(self, obj: Any, ctx: Any, /) -> Mapping[str, object]:
         """Extra facts to show or to colour by."""
@@ -99,8 +99,8 @@ class Adapter:
         return None
 
 
-def _identity(obj: object) -> Hashable:
+def identity(obj: object) -> Hashable:
     # Names and numbers are made afresh all the time; other objects may hash slowly or not at all.
     if type(obj) is tuple:
-        return tuple(_identity(item) if type(item) is not tuple else id(item) for item in obj)
+        return tuple(identity(item) if type(item) is not tuple else id(item) for item in obj)
     return (obj,) if type(obj) in (str, int) else id(obj)

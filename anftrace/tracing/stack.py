@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, cast
 from anftrace.info.errors import TraceWarning
 from anftrace.tracing.adapter import Adapter
 from anftrace.tracing.observers import notify, observations
-from anftrace.tracing.trail import ensure_trail
+from anftrace.tracing.trail import cause_of, ensure_trail
 
 Kind = Literal["evaluator", "node", "attempt"]
 _P = ParamSpec("_P")
@@ -81,6 +81,8 @@ class Tracer:
     __slots__ = ("adapter", "name")
 
     def __init__(self, adapter: Adapter | None = None, *, name: str = "") -> None:
+        if issubclass(type(adapter), type):
+            raise TypeError("the adapter is a class; pass an instance of it")
         self.adapter = Adapter() if adapter is None else adapter
         self.name = name
 
@@ -160,7 +162,9 @@ def _frames_above(base: Frame | None) -> list[Frame] | None:
 
 def _record_exits(frames: list[Frame], error: BaseException | None) -> None:
     if error is not None and frames:
-        ensure_trail(error).frames += frames
+        trail = ensure_trail(error)
+        trail.frames += frames
+        trail.cause = cause_of(error)
     if observations:
         for frame in frames:
             notify("on_leave", frame, error)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from anftrace.tracing.adapter import Facet, Ref
+from anftrace.tracing.adapter import Facet
 
 if TYPE_CHECKING:
     from anftrace.tracing.stack import Frame
 
-Blame = tuple[int | Ref, Facet]
+Blame = tuple[Any, Facet]  # an operand, as its index, its node or a `Ref`
 _Error = TypeVar("_Error", bound=BaseException)
 _ATTRIBUTE = "_anftrace_trail"
 
@@ -23,7 +23,8 @@ class Trail:
     blame: tuple[Blame, ...] = ()
     help: str | None = None
     remote: str | None = None  # the report, as JSON, of the frames that stayed in another process
-    announced: bool = False
+    cause: BaseException | None = None  # for pickling, which sees the trail alone and drops `__cause__`
+    announced: bool = False  # to the observers
 
 
 def trail_of(error: BaseException) -> Trail | None:
@@ -36,10 +37,14 @@ def ensure_trail(error: BaseException) -> Trail:
     return trail
 
 
+def cause_of(error: BaseException) -> BaseException | None:
+    return error.__context__ if error.__cause__ is None else error.__cause__
+
+
 def annotate(
     error: _Error, *, code: str | None = None, blame: Iterable[Blame] = (), help: str | None = None
 ) -> _Error:
-    """Say more about an error, and return it. `blame` pairs operands, by index or `Ref`, with facets."""
+    """Say more about an error, and return it. `blame` pairs operands (index, node or `Ref`) and facets."""
     trail = ensure_trail(error)
     trail.code = code or trail.code
     trail.blame = tuple(blame) or trail.blame

@@ -197,3 +197,11 @@ def test_verdicts():
 def test_an_unknown_severity_is_refused():
     with pytest.raises(ValueError, match="'fatal'"):
         Collector().add("message", severity="fatal")
+
+
+def test_a_collector_draws_only_the_first_members_of_a_large_group():
+    collector = Collector()
+    collector.add(ExceptionGroup("", [failure("n") for _ in range(10)]), notes="one note")
+    found = collector.report().diagnostics
+    assert [diagnostic.graph is not None for diagnostic in found] == [True] * 8 + [False] * 2
+    assert found[0].notes == ("one note",)

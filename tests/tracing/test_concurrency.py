@@ -184,3 +184,21 @@ def test_a_frame_can_be_left_in_a_copy_of_its_context_and_again_once_resumed(lea
         with resume(frame):
             leave(tracer, frame)
             assert stack() == [graph]
+
+
+def test_the_members_of_a_pickled_group_keep_their_own_nodes():
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ExceptionGroup) as caught, tracer.enter_evaluator("f"):
+        errors = [pool.submit(bind(work), "bound").exception(), pool.submit(work, "apart").exception()]
+        raise ExceptionGroup("", errors)
+    expected = [(["f", "worker"], "bound"), (["f", "worker"], "apart")]
+    assert wheres(caught.value) == wheres(pickle.loads(pickle.dumps(caught.value))) == expected
+
+
+def test_a_pickled_wrapper_keeps_the_report_of_its_cause(tmp_path):
+    with pytest.raises(RuntimeError) as caught, tracer.enter_evaluator("main"):
+        raise RuntimeError("cannot compile") from toy.mlp_failure(tmp_path)
+    [here] = capture(caught.value).diagnostics
+    [there] = capture(pickle.loads(pickle.dumps(caught.value))).diagnostics
+    assert (there.code, there.stack, there.origins) == ("shape.matmul", here.stack, here.origins)
+    assert there.message == "cannot compile"
+    assert there.notes == ("raised from TypeError: inner dimensions differ: 128 vs 10",)
