@@ -39,8 +39,9 @@ def stories(diagnostic: Diagnostic) -> list[Story]:
         lineages = list(run)
         story = _story(lineages[0]) if len(lineages) == 1 else _shared_story(lineages)
         told.setdefault(story.sentence, story)
+    fullest = [story for start, story in told.items() if not any(s.startswith(f"{start},") for s in told)]
     found: list[Story] = []
-    for story in list(told.values())[:_MAX_STORIES]:
+    for story in fullest[:_MAX_STORIES]:
         shown = [other.step for other in found if other.step]
         if story.step and (len(shown) == _MAX_EXCERPTS or story.step in shown):
             story = story._replace(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -161,6 +162,10 @@ def _candidates(fault: Diagnostic, inputs: Specs, declared: Specs) -> Iterator[S
                 batched = (1, *shape), (1, *shape[-1:], *shape[:-1]), (*shape[:1], 1, *shape[1:])
                 squeezed = [shape[:axis] + shape[axis + 1 :] for axis, n in enumerate(shape) if n == 1]
                 yield from ({name: Value(inputs[name].dtype, new)} for new in (*batched, *squeezed))
+    for later, earlier in itertools.combinations(dict.fromkeys(name for name, *_ in suspects), 2):
+        shape, model = inputs[later].shape or (), inputs[earlier].shape or ()
+        if len(shape) == len(model) and sum(map(operator.ne, shape, model)) == 1:
+            yield {later: Value(inputs[later].dtype, model)}
     for name, axes, size, others in suspects:
         value, shape = inputs[name], inputs[name].shape or ()
         if axes and len(shape) >= 2:

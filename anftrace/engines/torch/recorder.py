@@ -188,12 +188,8 @@ class Recorder(TorchFunctionMode):
         if isinstance(value, torch.Tensor):
             return self.wire(value)
         if isinstance(value, slice):
-            return slice(
-                *(
-                    b if b is None or type(b) in INTEGERS else ...
-                    for b in (value.start, value.stop, value.step)
-                )
-            )
+            bounds = value.start, value.stop, value.step
+            return slice(*(None if b is None else int(b) if type(b) in INTEGERS else ... for b in bounds))
         if isinstance(value, list | tuple | dict) and len(value) <= _MAX_ITEMS and depth < _MAX_NESTING:
             if isinstance(value, dict):
                 return {

@@ -225,3 +225,14 @@ def test_a_size_that_is_read_from_the_wrong_axis_shows_that_line():
 def test_help_keeps_a_square_mask_square():
     fault = only_fault(engine.check(lambda x, mask: x @ x.mT + mask, [[2, 7, 16], [5, 5]]))
     assert fault.help == "passes with mask=f32[7,7]"
+
+
+def test_a_reshape_blames_the_input_that_its_target_was_read_from():
+    report = engine.check(lambda ids, mask: mask.view(ids.shape[0], -1), [[2, 9], [3, 9]])
+    assert "note: 2 is axis 0 of input `ids`" in anftrace.format_text(report)
+    assert only_fault(report).help == "passes with mask=f32[2,9]"
+
+
+def test_one_axis_is_told_of_once():
+    text = anftrace.format_text(engine.check(lambda x: x.view(2, 5, x.shape[1] // 5), [[2, 32]]))
+    assert text.count("32 is axis 1 of input `x`") == 1

@@ -12,7 +12,7 @@ from anftrace import Facet, Origin
 from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.origins import tensor_origin
 from anftrace.engines._shared.sizes import Clash, Shape, Source, Unknown
-from anftrace.engines.torch.graph import Measured, Node, Wire, to_value
+from anftrace.engines.torch.graph import Node, Wire, to_value
 from anftrace.engines.torch.rehearsal import is_about_dtypes
 from anftrace.engines.torch.rules import layers, layout
 from anftrace.engines.torch.rules.layers import recurrent_arguments
@@ -52,19 +52,13 @@ def _rule(name: str) -> Rule | None:
     return layout.pointwise if any(torch.Tag.pointwise in o.tags for o in overloads) else RULES.get(name)
 
 
-def _apply(node: Node, *, follows_numbers: bool = False) -> tuple[Shape, ...]:
+def _apply(node: Node) -> tuple[Shape, ...]:
     """The shapes that the node's rule gives, if it has one that fits these arguments. Raises `Clash`."""
     operands = itertools.count()
 
     def argument(value: Any) -> Any:
         if isinstance(value, Wire):
             return Tensor(next(operands), to_value(value.type))
-        if isinstance(value, Measured) and not follows_numbers:
-            return int(value)
-        if isinstance(value, slice):
-            return slice(
-                *(int(b) if isinstance(b, int) else b for b in (value.start, value.stop, value.step))
-            )
         if isinstance(value, dict):
             return {key: argument(item) for key, item in value.items()}
         return type(value)(map(argument, value)) if isinstance(value, list | tuple) else value
@@ -113,7 +107,7 @@ def origin(node: Node, output: int, facet: Facet) -> Origin | None:
             return Origin([(1, facet)] if len(operands) == 2 else [])
         return Origin([(i, facet) for i, operand in enumerate(operands) if operand.dtype == result.dtype])
     try:
-        found = _apply(node, follows_numbers=True)
+        found = _apply(node)
     except Clash:
         return None
     if not found:

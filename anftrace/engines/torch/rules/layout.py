@@ -164,8 +164,8 @@ def split(input: Tensor, split_size: Any, dim: int = 0) -> tuple[Shape, ...]:
     x, axis = input.axes, axis_in(dim, len(input.axes))
     parts = sizes(split_size)
     if type(split_size) in INTEGERS:
-        whole, rest = divmod(x[axis].value, split_size)
-        parts = parts * whole + [x[axis] - whole * split_size] * bool(rest)
+        whole, rest = divmod(x[axis].value, parts[0].value)
+        parts = parts * whole + [x[axis] - parts[0] * whole] * bool(rest)
     same(x[axis], total(parts), f"axis {axis} and the sum of the split sizes differ")
     return tuple([*x[:axis], part, *x[axis + 1 :]] for part in parts)
 

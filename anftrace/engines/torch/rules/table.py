@@ -44,16 +44,16 @@ def rule(names: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def numbers(*given: Any) -> list[int]:
+def sizes(*given: Any) -> Shape:
     """Integers that may come one by one or in a list."""
     items = given[0] if len(given) == 1 and type(given[0]) in (list, tuple) else given
     if not all(type(item) in INTEGERS for item in items):
         raise Unknown
-    return list(items)
+    return [item.size if isinstance(item, Measured) else Size(item) for item in items]
 
 
-def sizes(*given: Any) -> Shape:
-    return [number.size if isinstance(number, Measured) else Size(number) for number in numbers(*given)]
+def numbers(*given: Any) -> list[int]:
+    return [size.value for size in sizes(*given)]
 
 
 def per_axis(given: Any, count: int) -> list[int]:
