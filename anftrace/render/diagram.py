@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anftrace.info.location import Location
 from anftrace.info.text import plural
+from anftrace.render.excerpt import first_line
 from anftrace.render.images import render
 from anftrace.render.labels import MONO, SANS, Entry, label, legend, text
 from anftrace.render.story import blamed_part, stories
 from anftrace.report.folding import Fold, fold
-from anftrace.report.records import SOURCE_OPS, Diagnostic, Edge, Graph, Node, Scalar, Vertex
+from anftrace.report.records import SOURCE_OPS, Diagnostic, Edge, Graph, Node, Scalar, Vertex, errors_first
 from anftrace.report.report import Report
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def _digraph_type() -> type[graphviz.Digraph]:
 
 
 def _worth_drawing(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    faults = [d for severity in ("error", "warning") for d in diagnostics if d.severity == severity]
+    faults = [d for d in errors_first(diagnostics) if d.severity != "note"]
     return (faults or diagnostics)[:_MAX_DRAWN]
 
 
@@ -172,7 +173,7 @@ class _Panel:
         if node.scope and not (vertex.merged and node.scope == node.name):
             yield text(f"module {node.scope}", soft, size=9)
         if node.location and (node.op not in SOURCE_OPS or vertex.role != "context"):
-            yield text(_source_line(node.location), look.ink, size=9, face=MONO, width=48)
+            yield text(first_line(node.location), look.ink, size=9, face=MONO, width=48)
         if node.value and index not in self.typed:
             yield text(str(node.value), soft, size=9)
         yield from (text(line, soft, size=9) for line in _attribute_lines(node.attributes))
@@ -251,20 +252,14 @@ def _stack(diagnostic: Diagnostic) -> Iterator[str]:
 
 
 def _quoted(location: Location) -> str:
-    return text(f"{_place(location)}  {_source_line(location)}", _GREY, size=9, face=MONO, width=76)
+    return text(f"{_place(location)}  {first_line(location)}", _GREY, size=9, face=MONO, width=76)
 
 
 def _place(location: Location) -> str:
     """Without the folders, which would set the width of every node."""
     file = re.split(r"[/\\]", location.file or "")[-1]
-    return (
-        file + (f":{location.line}" if location.line else "") + (" (file changed)" if location.caveat else "")
-    )
-
-
-def _source_line(location: Location) -> str:
-    first, _, rest = (location.text or "").strip().partition("\n")
-    return first.rstrip() + (" ..." if rest else "")
+    place = f"{file}:{location.line}" if location.line else file
+    return f"{place} (file changed)" if location.caveat else place
 
 
 def _attribute_lines(attributes: dict[str, Scalar]) -> list[str]:

@@ -40,13 +40,19 @@ def short_path(location: Location) -> str:
         return text
 
 
+def file_and_line(location: Location) -> str:
+    return short_path(Location(location.file, location.line))
+
+
+def first_line(location: Location) -> str:
+    """The source of a span on one line, with "..." if it goes on."""
+    first, _, rest = (location.text or "").strip().partition("\n")
+    return first.rstrip() + (" ..." if rest else "")
+
+
 def can_mark(mark: Location | None, within: Location) -> bool:
     """Whether `mark` is a span that starts on a line that the excerpt of `within` shows."""
-    if (
-        mark is None
-        or mark.file != within.file
-        or not (mark.line and mark.col and within.line and within.text)
-    ):
+    if mark is None or mark.file != within.file or not (mark.line and mark.col and within.line):
         return False
     return mark.text is not None and 0 <= mark.line - within.line < min(len(spans(within)), _MAX_LINES)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from anftrace.info.location import Location, callers, remarks
 from anftrace.info.text import cells, displayed, plural, printable, shorten
-from anftrace.render.excerpt import short_path
-from anftrace.report.records import SOURCE_OPS, Body, Diagnostic, Node, Statement
+from anftrace.render.excerpt import file_and_line, first_line, short_path
+from anftrace.report.records import SOURCE_OPS, Body, Diagnostic, Node, Statement, errors_first
 from anftrace.report.report import Report
 
 _KEY = "#N marks the node at depth N of the inference stack, outermost first; `?` is a type not inferred."
@@ -17,7 +17,7 @@ _LONGEST_SOURCE = 100
 
 def format_listing(report: Report) -> str:
     """Each diagnostic with its graphs, errors first, and then the report's own graphs."""
-    ordered = sorted(report.diagnostics, key=lambda d: ("error", "warning", "note").index(d.severity))
+    ordered = errors_first(report.diagnostics)
     blocks = [block for diagnostic in ordered for block in _diagnostic(diagnostic, bool(report.listing))]
     blocks += [list(_body(body)) for body in report.listing]
     blocks = blocks or [["// this report holds no graph to list"]]
@@ -64,10 +64,10 @@ def _statements(statements: Sequence[Statement]) -> Iterator[str]:
     for statement, code in zip(statements, codes):
         mark = "" if statement.depth is None else f"#{statement.depth}"
         node = statement.node
-        source = node.location and (_place if node.op in SOURCE_OPS else _source)(node.location)
+        source = node.location and (file_and_line if node.op in SOURCE_OPS else _source)(node.location)
         # One line of source often becomes dozens of nodes. The marked one is read alone, so it says all.
         if node.location and source == above and not mark:
-            said = [_place(node.location)]
+            said = [file_and_line(node.location)]
         else:
             said = [source] if source else []
         above = source
@@ -95,13 +95,10 @@ def _facts(node: Node, result: str | None) -> list[str]:
 
 
 def _source(location: Location) -> str:
-    first, _, rest = (location.text or "").strip().partition("\n")
-    line = shorten(displayed(first.rstrip()) + (" ..." if rest else ""), _LONGEST_SOURCE)
+    line = shorten(displayed(first_line(location)), _LONGEST_SOURCE)
     asides = remarks(location)
     if location.via and (sites := callers(location)):
-        asides.append(f"called from {_place(sites[0])}")
-    return "  ".join(filter(None, [_place(location), line, f"({'; '.join(asides)})" if asides else ""]))
-
-
-def _place(location: Location) -> str:
-    return short_path(Location(location.file, location.line))
+        asides.append(f"called from {file_and_line(sites[0])}")
+    return "  ".join(
+        filter(None, [file_and_line(location), line, f"({'; '.join(asides)})" if asides else ""])
+    )

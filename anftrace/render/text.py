@@ -5,13 +5,23 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from anftrace.info.location import Location, callers
 from anftrace.info.text import cells, displayed, plural, printable, shorten
-from anftrace.render.excerpt import Mark, can_mark, excerpt, short_path
+from anftrace.render.excerpt import Mark, can_mark, excerpt, file_and_line, short_path
 from anftrace.render.story import blamed_part, stories
 from anftrace.report.folding import Fold, fold
-from anftrace.report.records import SOURCE_OPS, Call, Diagnostic, Graph, Node, Step
+from anftrace.report.records import (
+    SOURCE_OPS,
+    Call,
+    Diagnostic,
+    Graph,
+    Node,
+    Step,
+    errors_first,
+    is_undecided,
+)
 from anftrace.report.report import Report
 
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;32", "help": "1;36", "strong": "1", "faint": "2"}
@@ -25,7 +35,7 @@ _CALLER_ROWS = 20  # shared among the frames of one stack
 
 def format_text(report: Report, *, color: bool = False, width: int = 100) -> str:
     """The report as text, errors first. Colour never carries meaning alone."""
-    ordered = sorted(report.diagnostics, key=lambda d: ("error", "warning", "note").index(d.severity))
+    ordered = errors_first(report.diagnostics)
     blocks = ["\n".join(_Page(d, color, max(width, 40)).lines()).rstrip() for d in ordered[:_MAX_SHOWN]]
     if len(ordered) > _MAX_SHOWN:
         blocks.append(f"... and {len(ordered) - _MAX_SHOWN:,} more, which the JSON report holds")
@@ -43,12 +53,10 @@ def _graph_summary(graph: Graph, width: int) -> str:
 
 
 def _summary(report: Report) -> str:
-    counts = Counter(
-        "undecided" if d.code.partition(".")[0] == "undecided" else d.severity for d in report.diagnostics
-    )
-    if (len(report.diagnostics) == 1 and counts["error"]) or any(
-        d.code == "stack" for d in report.diagnostics
-    ):
+    if any(d.code == "stack" for d in report.diagnostics):  # The live stack has no verdict.
+        return ""
+    counts = Counter("undecided" if is_undecided(d) else d.severity for d in report.diagnostics)
+    if len(report.diagnostics) == counts["error"] == 1:
         return ""
     parts = [plural(counts["error"], "error") if counts["error"] else "no error found"]
     if counts["warning"]:
@@ -130,7 +138,7 @@ class _Page:
                 yield self.arrow(short_path(operand.use), ":::")
                 yield from self.excerpt(Mark(operand.use, labels[index]), "-")
                 marked.add(index)
-        line = statement(node, [operand.name for operand in diagnostic.operands])
+        line = _statement(node, [operand.name for operand in diagnostic.operands])
         source_says_all = location and location.text and location.col and len(marked) == len(labels)
         arrow_says_all = location is None and line == node.name
         if not (source_says_all or arrow_says_all or node.op in SOURCE_OPS):
@@ -152,11 +160,8 @@ class _Page:
             operand = diagnostic.operands[index]
             parts = [str(operand.value)] if operand.value else []
             parts += [part for o in diagnostic.origins if o.operand == index and (part := blamed_part(o))]
-            if (
-                not diagnostic.origins
-                and (producer := operand.producer)
-                and (parts or producer.name != operand.name)
-            ):
+            producer = operand.producer
+            if producer and not diagnostic.origins and (parts or producer.name != operand.name):
                 parts += _made_by(producer, operand.name, diagnostic.node)
             if parts:
                 labels[index] = ", ".join(parts)
@@ -208,11 +213,11 @@ class _Page:
         if previous and len(arguments) > 1 and call.arguments == previous.arguments:
             arguments = ["same arguments"]
         name = printable(shorten(call.name, self.width))
-        room, kept = self.width - len(name) - 4, 0
-        while kept < len(arguments) and (room := room - len(arguments[kept]) - 2) > (
-            0 if kept else -self.width
-        ):
-            kept += 1
+        room = self.width - len(name) - 4
+        ends = list(accumulate(len(argument) + 2 for argument in arguments))
+        kept = sum(end < room for end in ends)
+        if ends and ends[0] < room + self.width:  # The first may run over, rather than leave none.
+            kept = max(kept, 1)
         rest = [f"... {len(arguments) - kept} more"] if kept < len(arguments) else []
         facts = "".join(f"  [{printable(f'{key}: {value}')}]" for key, value in call.attributes.items())
         listed = f"({', '.join(arguments[:kept] + rest)})" if arguments else ""
@@ -232,24 +237,21 @@ class _Page:
         return rows
 
     def aligned(self, rows: list[tuple[str, Location | None]]) -> Iterator[str]:
-        def place(location: Location) -> str:
-            return short_path(Location(location.file, location.line))
-
-        column = max((cells(place(location)) for _, location in rows if location), default=0)
+        column = max((cells(file_and_line(location)) for _, location in rows if location), default=0)
         for text, location in rows:
             if text:
                 yield text
             if location:
                 source = displayed((location.text or "").partition("\n")[0].strip())
                 source = source or (f"in {printable(location.function)}" if location.function else "")
-                source = shorten(source, max(self.width - column - 6, 40)) + (
-                    "  (file changed)" if location.caveat else ""
-                )
-                padding = " " * (column - cells(place(location)))
-                yield f"    {self.paint('gutter', place(location))}{padding}  {source}".rstrip()
+                source = shorten(source, max(self.width - column - 6, 40))
+                caveat = "  (file changed)" if location.caveat else ""
+                place = file_and_line(location)
+                padding = " " * (column - cells(place))
+                yield f"    {self.paint('gutter', place)}{padding}  {source}{caveat}".rstrip()
 
 
-def statement(node: Node, operands: Sequence[str]) -> str:
+def _statement(node: Node, operands: Sequence[str]) -> str:
     """A node as a line of IR."""
     if node.op is None and not operands:
         return node.name
@@ -277,5 +279,5 @@ def _made_by(producer: Node, operand: str, failing: Node | None) -> list[str]:
     if there and there.line:
         if here and here.file == there.file:
             return [] if here.line == there.line else [f"from `{producer.name}` on line {there.line}"]
-        return [f"from `{producer.name}` at {short_path(Location(there.file, there.line))}"]
+        return [f"from `{producer.name}` at {file_and_line(there)}"]
     return [] if producer.name == operand else [f"from `{producer.name}`"]

@@ -53,7 +53,8 @@ def _neighbourhood(survey: Survey, focus: list[Spot]) -> Part:
             # A shared constant would bring in its users from all over the graph.
             if not source.is_stored or spot in focus or source in focus:
                 links[spot].append(source)
-                links[source] += [spot] if source in focus or not source.is_stored else []
+            if not source.is_stored or source in focus:
+                links[source].append(spot)
     near = set(nearest(focus, links, len(focus) + _NEIGHBOURS))
     return Part([spot for spot in survey.spots if spot in near], focus)
 

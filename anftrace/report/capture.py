@@ -10,7 +10,7 @@ from typing import Any
 
 from anftrace.info.text import message_of, shorten
 from anftrace.report.diagnose import diagnose
-from anftrace.report.records import Diagnostic, Severity
+from anftrace.report.records import SEVERITIES, Diagnostic, Severity
 from anftrace.report.report import Report
 from anftrace.tracing.observers import notify
 from anftrace.tracing.stack import Frame, entered_while_handling, stack
@@ -41,7 +41,7 @@ class Collector:
 
     def __init__(self) -> None:
         self._diagnostics: list[Diagnostic] = []
-        self._counts = {"error": 0, "warning": 0, "note": 0}
+        self._counts = dict.fromkeys(SEVERITIES, 0)
 
     def add(
         self,

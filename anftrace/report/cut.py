@@ -6,19 +6,17 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from anftrace.report.folding import Fold, fold
 from anftrace.report.origins import Visit, is_step, nearest_kept
 from anftrace.report.reader import Item, Reader
-from anftrace.report.records import STORED_OPS, Call, Edge, Graph, Group, Vertex
+from anftrace.report.records import STORED_OPS, Call, Edge, Graph, Group, Role, Vertex
 
-MAX_NODES = 50
+_MAX_NODES = 50
 _CONTEXT_DEPTH = 3
 _SHORT_PATH = 12  # a path of up to this many nodes is shown whole
 _MAX_COUNTED = 20_000
-
-Role = Literal["focus", "call", "step", "context"]
 
 
 class Level(NamedTuple):
@@ -48,7 +46,7 @@ def cut(
     wanted += [(item, "context") for item in near]
     shown: dict[Hashable, tuple[Item, Role]] = {}
     for item, role in wanted:
-        if len(shown) < MAX_NODES:
+        if len(shown) < _MAX_NODES:
             shown.setdefault(reader.key(item), (item, role))
 
     home = _homes(reader, levels, group_of_level)
@@ -120,7 +118,7 @@ def _worth_showing(path: list[Visit], path_count: int) -> list[Visit]:
     if len({visit.key for visit in path}) <= _SHORT_PATH:
         return path
     steps = [visit for visit in path if is_step(visit)]
-    half = max((MAX_NODES - 20) // path_count // 2, 1)
+    half = max((_MAX_NODES - 20) // path_count // 2, 1)
     return [path[0], *steps[:half], *steps[-half:]]
 
 

@@ -6,11 +6,10 @@ import math
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from anftrace.info.value import Dim, Value
 from anftrace.report.reader import Item, Reader
-from anftrace.report.records import SOURCE_OPS, Lineage, Step
+from anftrace.report.records import SOURCE_OPS, Effect, FacetKind, Lineage, Step
 from anftrace.tracing.adapter import Facet
 
 _MAX_VISITS = 1_000_000
@@ -32,7 +31,7 @@ class Visit:
     sources: list[Visit] = field(default_factory=list)
 
     @property
-    def effect(self) -> Literal["set", "moved", "changed", "unknown"] | None:
+    def effect(self) -> Effect | None:
         """What the node did to the facet; None if it only passed it on."""
         if not self.sources:
             return "set" if self.known else "unknown"
@@ -77,12 +76,8 @@ def follow(reader: Reader, start: Item, facet: Facet) -> list[Visit]:
     while pending:
         visit, is_done = pending.pop()
         if is_done:
-            if (
-                visit.size is None
-                and visit.formula is None
-                and visit.sources
-                and isinstance(visit.facet, tuple)
-            ):
+            is_copied_element = isinstance(visit.facet, tuple) and visit.formula is None and visit.sources
+            if is_copied_element and visit.size is None:
                 visit.size = visit.sources[0].size
             finished.append(visit)
         elif visit not in entered:
@@ -168,7 +163,7 @@ def _step(reader: Reader, visit: Visit, sources: tuple[int, ...]) -> Step:
     )
 
 
-def _split(facet: Facet) -> tuple[Literal["axis", "element", "dtype", "rank", "count"], int | None]:
+def _split(facet: Facet) -> tuple[FacetKind, int | None]:
     if isinstance(facet, int):
         return "axis", facet
     return facet if isinstance(facet, tuple) else (facet, None)

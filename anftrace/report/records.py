@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,7 +10,11 @@ from anftrace.info.location import Location
 from anftrace.info.value import Value
 
 Severity = Literal["error", "warning", "note"]
+FacetKind = Literal["axis", "element", "dtype", "rank", "count"]
+Effect = Literal["set", "moved", "changed", "unknown"]
+Role = Literal["focus", "call", "step", "context"]
 Scalar = bool | int | float | str | None
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 STORED_OPS = ("weight", "constant")
 SOURCE_OPS = ("input", *STORED_OPS, "parameter")
 
@@ -59,10 +64,10 @@ class Operand:
 class Step(Node):
     """A node that set, moved or changed a facet. It is "unknown" where the engine can't see further."""
 
-    facet: Literal["axis", "element", "dtype", "rank", "count"] = "axis"
+    facet: FacetKind = "axis"
     index: int | None = None  # of the axis or element
     size: int | str | None = None
-    effect: Literal["set", "moved", "changed", "unknown"] = "unknown"
+    effect: Effect = "unknown"
     formula: str | None = None  # with the sizes filled in
     before: Value | None = None  # the operand that the facet mainly came from
     sources: tuple[int, ...] = ()  # later steps, the main one first
@@ -76,7 +81,7 @@ class Lineage:
     operand: int
     axis: int | None = None
     steps: tuple[Step, ...] = ()
-    facet: Literal["axis", "element", "dtype", "rank", "count"] = "axis"
+    facet: FacetKind = "axis"
     element: int | None = None
     size: int | str | None = None
     omitted: int = 0  # steps cut from the middle of a very long path
@@ -94,7 +99,7 @@ class Group:
 class Vertex:
     node: Node
     group: int | None = None
-    role: Literal["focus", "call", "step", "context"] = "context"  # the focus is the failing node
+    role: Role = "context"  # the focus is the failing node
     merged: int = 0  # how many nodes it stands for, if it is a collapsed scope
     cut: bool = False  # some of its operands are not shown
 
@@ -159,3 +164,11 @@ class Diagnostic:
     listing: tuple[Body, ...] = ()
     evaluator: str | None = None  # the one that holds the node: not the innermost, if that has no node yet
     outside: tuple[Node, ...] = ()  # nodes entered before the first evaluator, outermost first
+
+
+def is_undecided(diagnostic: Diagnostic) -> bool:
+    return diagnostic.code.partition(".")[0] == "undecided"
+
+
+def errors_first(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return sorted(diagnostics, key=lambda diagnostic: SEVERITIES.index(diagnostic.severity))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from anftrace.info.errors import InputError
 from anftrace.report.codec import decode, encode
-from anftrace.report.records import Body, Diagnostic, Graph
+from anftrace.report.records import Body, Diagnostic, Graph, is_undecided
 
 if TYPE_CHECKING:
     import networkx
@@ -28,7 +28,7 @@ class Report:
     def verdict(self) -> Literal["ok", "error", "undecided"]:
         if any(diagnostic.severity == "error" for diagnostic in self.diagnostics):
             return "error"
-        if any(diagnostic.code.partition(".")[0] == "undecided" for diagnostic in self.diagnostics):
+        if any(map(is_undecided, self.diagnostics)):
             return "undecided"
         return "ok"
 

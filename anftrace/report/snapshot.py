@@ -49,9 +49,10 @@ class _Picture:
         size = plural(len(survey.spots), "node")
         self.said = [size if around is None else f"around `{around}`: {len(part.spots):,} of {size}"]
         spots = part.spots
-        if len(spots) > MAX_BOXES and (stored := sum(spot.is_stored for spot in spots)):
-            spots = [spot for spot in spots if not spot.is_stored] or spots
-            self.said += [f"weights and constants ({stored:,}) left out"] if spots is not part.spots else []
+        stored = sum(spot.is_stored for spot in spots)
+        if len(spots) > MAX_BOXES and 0 < stored < len(spots):
+            spots = [spot for spot in spots if not spot.is_stored]
+            self.said.append(f"weights and constants ({stored:,}) left out")
         self.members: dict[Box, list[Spot]] = {spot: [spot] for spot in spots}
         if len(spots) > MAX_BOXES:
             self.members = collapse(survey, spots, part.depth)

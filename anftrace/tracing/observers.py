@@ -8,8 +8,8 @@ from anftrace.info.errors import TraceWarning
 from anftrace.info.text import message_of
 
 _everyone: list["Observation"] = []
-# Those that watch frames. Changed in place, so that the hooks test it with one global lookup.
-observations: list["Observation"] = []
+# Changed in place, so that the hooks test it with one global lookup.
+frame_watchers: list["Observation"] = []
 _lock = threading.Lock()
 
 
@@ -23,7 +23,7 @@ class Observation:
     def close(self) -> None:
         with _lock, contextlib.suppress(ValueError):
             _everyone.remove(self)
-            observations.remove(self)
+            frame_watchers.remove(self)
 
     def __enter__(self) -> "Observation":
         return self
@@ -44,7 +44,7 @@ def observe(observer: object) -> Observation:
     with _lock:
         _everyone.append(observation)
         if hasattr(observer, "on_enter") or hasattr(observer, "on_leave"):
-            observations.append(observation)
+            frame_watchers.append(observation)
     return observation
 
 

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, cast
 
 from anftrace.info.errors import TraceWarning
 from anftrace.tracing.adapter import Adapter
-from anftrace.tracing.observers import notify, observations
+from anftrace.tracing.observers import frame_watchers, notify
 from anftrace.tracing.trail import cause_of, ensure_trail
 
 Kind = Literal["evaluator", "node", "attempt"]
@@ -51,7 +51,7 @@ class Frame:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        if error is None and _get_top() is self and not observations:
+        if error is None and _get_top() is self and not frame_watchers:
             try:
                 return _reset_top(self._token)
             except (RuntimeError, ValueError):  # It was resumed, or entered in another context.
@@ -91,7 +91,7 @@ class Tracer:
         frame = _Evaluator()
         frame.obj, frame.ctx, frame.tracer = evaluator, ctx, self
         frame._handled, frame._token = current_exception(), _set_top(frame)
-        if observations:
+        if frame_watchers:
             notify("on_enter", frame)
         return frame
 
@@ -100,7 +100,7 @@ class Tracer:
         frame = Frame()
         frame.obj, frame.ctx, frame.tracer = node, ctx, self
         frame._handled, frame._token = current_exception(), _set_top(frame)
-        if observations:
+        if frame_watchers:
             notify("on_enter", frame)
         return frame
 
@@ -125,7 +125,7 @@ class Tracer:
         if error is None:
             error = current_exception()
             if frame is not None and error is frame._handled:
-                if frame is top and not observations and type(frame) is not _Attempt:
+                if frame is top and not frame_watchers and type(frame) is not _Attempt:
                     try:
                         return _reset_top(frame._token)
                     except (RuntimeError, ValueError):
@@ -165,7 +165,7 @@ def _record_exits(frames: list[Frame], error: BaseException | None) -> None:
         trail = ensure_trail(error)
         trail.frames += frames
         trail.cause = cause_of(error)
-    if observations:
+    if frame_watchers:
         for frame in frames:
             notify("on_leave", frame, error)
 
