@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import sys
@@ -28,7 +29,7 @@ def write_trace(
     events = list(slices)[::-1]
     events.sort(key=lambda event: (event["ts"], -event["dur"]))
     process = events[0]["pid"] if events else os.getpid()
-    names = [("thread_name", lane, name) for lane, name in lanes.items()]
+    names = [("thread_name", lane, name) for lane, name in _untangle(events, lanes).items()]
     names.append(
         ("process_name", 0, f"anftrace ({dropped:,} earlier events dropped)" if dropped else "anftrace")
     )
@@ -38,6 +39,31 @@ def write_trace(
     ]
     trace = {"traceEvents": heading + events, "displayTimeUnit": "ms", "otherData": {"dropped": dropped}}
     write_atomically(path, json.dumps(trace, default=str).encode())
+
+
+def _untangle(events: list[Slice], lanes: dict[int, str]) -> dict[int, str]:
+    """Move each slice that wouldn't nest to a spare lane, and name the lanes in use.
+
+    Greenlets and other schedulers interleave frames within a thread, and Perfetto drops such slices.
+    """
+    used: dict[int, str] = {}
+    spare = itertools.count(max(lanes, default=0) + 1)
+    rows: dict[int, dict[int, list[int]]] = {}  # for a lane and its spares, when their open slices end
+    for index, event in enumerate(events):
+        home, start, end = event["tid"], event["ts"], event["ts"] + event["dur"]
+        row = rows.setdefault(home, {home: []})
+        lane = next((lane for lane, ends in row.items() if _nests(start, end, ends)), None)
+        lane = next(spare) if lane is None else lane
+        row.setdefault(lane, []).append(end)
+        used.setdefault(lane, lanes[home] if lane == home else f"{lanes[home]} ({len(row)})")
+        events[index] = event | {"tid": lane}
+    return used
+
+
+def _nests(start: int, end: int, ends: list[int]) -> bool:
+    while ends and ends[-1] <= start:
+        ends.pop()
+    return not ends or end <= ends[-1]
 
 
 class TraceRecorder:
@@ -57,7 +83,9 @@ class TraceRecorder:
 
     def __exit__(self, *_: object) -> None:
         self._observation.close()
-        self._open.clear()
+        for frame, visits in reversed(list(self._open.items())):  # Those still live end with the recording.
+            for _ in list(visits):
+                self.on_leave(frame, None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with self._lock:
@@ -85,12 +113,12 @@ class TraceRecorder:
             return
         started, lane, marks = visits.pop()
         if not visits:
-            del self._open[frame]
+            self._open.pop(frame, None)
         name, facts = frame_facts(frame, error)
         event: Slice = {"ph": "X", "name": name, "cat": frame.kind, "ts": started, "dur": ended - started}
         event |= {"pid": os.getpid(), "tid": lane, "args": facts | marks}
-        if "error" in event["args"]:
-            event["args"]["failed"], event["cname"] = True, "terrible"
+        if "error" in event["args"]:  # Perfetto lets no trace choose a colour.
+            event["args"]["failed"], event["name"] = True, f"{name} (failed)"
         with self._lock:
             self.dropped += len(self._slices) == self._slices.maxlen
             self._slices.append(event)

@@ -1,7 +1,9 @@
 import asyncio
 import contextlib
+import contextvars
 import json
 import threading
+import time
 
 from expectations import CASES
 from slices import read_slices
@@ -33,7 +35,21 @@ def test_threads_and_tasks_get_lanes_and_failures_are_marked(tmp_path):
     work()
     recorder.save(tmp_path / "t.json")
     found = [(s["name"], s["tid"], s["args"].get("failed")) for s in read_slices(tmp_path / "t.json")]
-    assert found == [("f", 1, True), ("bad", 1, True), ("task", 2, None), ("task", 3, None)]
+    assert found == [("f (failed)", 1, True), ("bad (failed)", 1, True), ("task", 2, None), ("task", 3, None)]
+
+
+def test_frames_that_interleave_in_a_thread_or_never_end_are_kept(tmp_path):
+    first, second = contextvars.Context(), contextvars.Context()  # as two greenlets have
+    with TraceRecorder() as recorder:
+        frame = first.run(tracer.enter_node, "a")
+        time.sleep(0.001)
+        second.run(tracer.enter_node, "b")
+        time.sleep(0.001)
+        first.run(tracer.leave, frame)
+        time.sleep(0.001)
+    recorder.save(tmp_path / "t.json")
+    assert [(s["name"], s["tid"]) for s in read_slices(tmp_path / "t.json")] == [("a", 1), ("b", 2)]
+    assert "MainThread (2)" in (tmp_path / "t.json").read_text()
 
 
 def test_the_oldest_slices_are_dropped_and_counted(tmp_path):
@@ -51,4 +67,4 @@ def test_check_marks_the_frames_of_a_collected_fault(tmp_path):
         == 1
     )
     failed = [s["name"] for s in read_slices(tmp_path / "t.json") if s["args"].get("failed")]
-    assert failed == ["main", "second", "Residual", "add"]
+    assert failed == [f"{name} (failed)" for name in ("main", "second", "Residual", "add")]
