@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from anftrace import Value
 
-_TYPES = {"f32": 0, "i32": 2, "i64": 4, "bool": 6}
+_TYPES = {"f32": 0, "f16": 1, "i32": 2, "i64": 4, "str": 5, "bool": 6, "c64": 8, "f64": 10}
 
 
 class Graph:
@@ -79,7 +79,10 @@ def _subgraph(model, graph):
 def _tensor(model, name, content):
     if isinstance(content, str):
         value = Value.parse(content)
-        stored, signature = [n or 1 for n in value.shape], [n or -1 for n in value.shape]
-        return schema.TensorT(stored, _TYPES[value.dtype], name=name, shapeSignature=signature)
+        shape, has_rank = value.shape or (), value.shape is not None
+        stored, signature = [n or 1 for n in shape], [n or -1 for n in shape]
+        return schema.TensorT(
+            stored, _TYPES[value.dtype], name=name, shapeSignature=signature, hasRank=has_rank
+        )
     model.buffers.append(schema.BufferT(np.frombuffer(content.tobytes(), np.uint8)))
     return schema.TensorT(list(content.shape), 2 * (content.dtype.kind == "i"), len(model.buffers) - 1, name)

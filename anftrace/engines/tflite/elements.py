@@ -9,6 +9,8 @@ from anftrace.engines.tflite.rules import Op, slice_keys
 
 _ARITHMETIC = {"ADD": operator.add, "SUB": operator.sub, "MUL": operator.mul, "FLOOR_DIV": operator.floordiv}
 _ARITHMETIC["FLOOR_MOD"] = lambda a, b: derived(a.value % b.value, "%", a, b)
+_ARITHMETIC["MAXIMUM"] = lambda a, b: max(a, b, key=lambda size: size.value)
+_ARITHMETIC["MINIMUM"] = lambda a, b: min(a, b, key=lambda size: size.value)
 _MOST = 4096
 
 

@@ -59,13 +59,16 @@ class Session:
     ) -> Trial:
         """Try these nodes of the entry. Each subgraph with a node in `cut` ends before that node."""
         kept = {node.graph: node.graph.nodes[: node.index] for node in cut} | {self.entry: list(nodes)}
+        # A loop gives no room to a value that it only passes through, unless someone reads it.
+        read = {*self.entry.outputs, *(tensor for node in nodes for tensor in node.operands)}
+        results = [[tensor for tensor in node.outputs if tensor in read] or node.outputs for node in nodes]
         question = {
             "path": os.path.abspath(self.model.path),
             "patches": self.model.patch(kept),
             "subgraph": self.entry.index,
             "inputs": [(tensor.index, shape) for tensor, shape in self.inputs.items()],
             "filler": self.filler,
-            "results": [[tensor.index for tensor in node.outputs] for node in nodes],
+            "results": [[tensor.index for tensor in made] for made in results],
         }
         try:
             return Trial(**self.child.ask({**question, "run": run, "xnnpack": xnnpack}))

@@ -10,6 +10,7 @@ from anftrace.engines.tflite.graph import Shapes, Tensor, with_dependents
 from anftrace.engines.tflite.survey import Finding, Survey
 
 _SIZES = (32, 64, 224, 256)  # tried in turn, after the file's own stand-ins
+_LONG = 16_000  # for a lone open axis, such as sound's, whose strides make all of those one frame
 _MOST_BATCHES = 8
 
 
@@ -19,17 +20,21 @@ def survey_with_sizes(inputs: Mapping[Tensor, Value], survey: Callable[[Shapes],
     for shapes in _choices(inputs):
         if all(shapes != earlier.session.inputs for earlier in surveys):
             surveys.append(survey(shapes))
-            if not surveys[-1].has_error:
+            # A later choice that only outgrows the limits must not hide the first one's fault.
+            is_cut_short = len(surveys) > 1 and any(f.kind == "limit" for f in surveys[-1].findings)
+            if not (surveys[-1].has_error or is_cut_short):
                 return surveys[-1]
     first, *others = surveys
     unranked = [tensor for tensor, value in inputs.items() if value.shape is None]
     entry = first.session.entry
     unfounded = with_dependents(entry, [n for n in entry.nodes if any(t in unranked for t in n.operands)])
     for finding in first.errors:
+        witnesses = [other for other in others if other.has_reached(finding.trail[0])]
         with_other_batches = (fill(inputs, batch) for batch in _promising_batches(finding))
         if (
             finding.trail[0] in unfounded
-            or not all(any(map(finding.is_like, other.findings)) for other in others)
+            or (others and not witnesses)
+            or not all(any(map(finding.is_like, other.findings)) for other in witnesses)
             or any(
                 all(error.trail != finding.trail for error in survey(shapes).errors)
                 for shapes in with_other_batches
@@ -73,6 +78,8 @@ def _choices(inputs: Mapping[Tensor, Value]) -> Iterator[Shapes]:
     batch = next((size for axis, size in given if not axis), None)
     for size in (*(size for axis, size in given if axis), None, *_SIZES):
         yield fill(inputs, batch, size)
+    if all(sum(not isinstance(n, int) for n in (value.shape or ())[1:]) < 2 for value in inputs.values()):
+        yield fill(inputs, batch, _LONG)
 
 
 def _promising_batches(finding: Finding) -> list[int]:

@@ -94,7 +94,7 @@ def select(op: Op) -> Shape:
 
 def _windows(op: Op, image: Shape, kernel: Shape) -> Shape:
     found = []
-    for size, extent, axis in zip(image[1:3], kernel, "HW"):
+    for size, extent, axis in zip(image[1:], kernel, "DHW"[-len(kernel) :]):
         stride, is_valid = op[f"stride{axis}"] or 1, op["padding"]
         dilation = op[f"dilation{axis}Factor"] or 1
         found.append(shapes.slide(size, extent if is_valid else 1, stride, dilation=dilation))
@@ -119,6 +119,14 @@ def conv(op: Op) -> Shape:
         same(image[3], kernel[3], "the input's channels differ from those that the kernel takes")
     _bias(op, kernel[0])
     return [image[0], *_windows(op, image, kernel[1:3]), kernel[0]]
+
+
+@rule("CONV_3D")
+def conv_3d(op: Op) -> Shape:
+    volume, (*window, channels, units) = op.axes(0, 5), op.axes(1, 5)
+    same(volume[4], channels, "the input's channels differ from those that the kernel takes")
+    _bias(op, units)
+    return [volume[0], *_windows(op, volume, window), units]
 
 
 @rule("DEPTHWISE_CONV_2D")
@@ -278,6 +286,29 @@ def gather(op: Op) -> Shape:
     if op.tensor(1) in op.known:
         check_index(max(op.elements(1), key=lambda index: index.value), table[axis])
     return [*table[:axis], *op.axes(1)[op["batchDims"] :], *table[axis + 1 :]]
+
+
+@rule("GATHER_ND")
+def gather_nd(op: Op) -> Shape:
+    table, (*places, depth) = op.axes(), op.axes(1)
+    if depth.value > len(table):
+        raise Clash(
+            f"an index has more parts than the input has axes: {depth} vs {len(table)}", depth, (0, "rank")
+        )
+    return [*places, *table[depth.value :]]
+
+
+@rule("ONE_HOT")
+def one_hot(op: Op) -> Shape:
+    shape = op.axes()
+    shape.insert(op["axis"] % (len(shape) + 1), op.elements(1)[0])
+    return shape
+
+
+@rule("RFFT2D")
+def fourier(op: Op) -> Shape:
+    height, width = op.elements(1)
+    return [*op.axes()[:-2], height, width // 2 + 1]
 
 
 @rule("EMBEDDING_LOOKUP")

@@ -27,22 +27,8 @@ _BY_OPERANDS = {
 _DECIDING = {op: operands for operands, ops in _BY_OPERANDS.items() for op in ops.split()}
 _READ_ONLY_SHAPES = ("RANK", "SHAPE", "ZEROS_LIKE")
 _VARY_BY_THEMSELVES = ("HASHTABLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "VAR_HANDLE")
-_MOVE_DATA = [
-    "BROADCAST_TO",
-    "CONCATENATION",
-    "EXPAND_DIMS",
-    "MIRROR_PAD",
-    "PACK",
-    "PAD",
-    "PADV2",
-    "RESHAPE",
-    "SLICE",
-    "SPLIT",
-    "SPLIT_V",
-    "STRIDED_SLICE",
-    "TILE",
-    "TRANSPOSE",
-]
+_MOVE_DATA = """BROADCAST_TO CONCATENATION EXPAND_DIMS MIRROR_PAD PACK PAD PADV2 RESHAPE SLICE SPLIT SPLIT_V
+    STRIDED_SLICE TILE TRANSPOSE"""
 _INDICES = {"EMBEDDING_LOOKUP": 0, "GATHER": 1, "GATHER_ND": 1}
 
 
@@ -75,15 +61,22 @@ class Flow:
             return bool(node.callees) and self._varies(node.callees[0].outputs)
         return node.op in ("IF", "STABLEHLO_CASE") and self._varies(node.inputs[:1])
 
+    def may_never_end(self, nodes: Sequence[Node]) -> bool:
+        return any(
+            (node.op.endswith("WHILE") and self.branches_on_data(node))
+            or any(self.may_never_end(callee.nodes) for callee in node.callees)
+            for node in nodes
+        )
+
     def has_fixed_indices(self, node: Node) -> bool:
         """Such as positions into a table, which are checked only by a run."""
         return node.op in _INDICES and not self._varies(node.inputs[_INDICES[node.op] :][:1])
 
     def may_fail_on_data(self, node: Node) -> bool:
-        """Integers may be indices or divisors, and strings keys. Any float will do."""
-        if node.op in _MOVE_DATA:
+        """Integers may be indices or divisors, and strings keys. Any float will do for a built-in kernel."""
+        if node.op in _MOVE_DATA.split():
             return self._varies(_deciding(node))
-        return any(t in self.varying and not t.declared.dtype.startswith("f") for t in node.operands)
+        return self._varies([t for t in node.operands if node.is_custom or t.declared.dtype[0] != "f"])
 
     def _reads_data(self, node: Node) -> bool:
         return node.op not in _READ_ONLY_SHAPES and self._varies(node.inputs)

@@ -24,6 +24,10 @@ from anftrace.engines.tflite.run_time import Flow, computes_its_shape
 
 MOST_ROUNDS = 24
 _HUGE = 1 << 28  # elements; beyond this, a failure without a reason may be for want of memory
+_QUICK = 1 << 26  # elements and bytes of the file; up to this, a run is worth its time
+_DTYPE = re.compile(
+    r"\b(U?INT\d+|B?FLOAT\d+|COMPLEX\d+|BOOL|STRING)\b|(?i:\btype\b.*support|support.*\btype\b)"
+)
 Kind = Literal["refused", "crash", "operator", "size", "data", "input", "limit"]
 
 
@@ -47,13 +51,19 @@ class Finding:
         found = self._visit.apply(RULES.get(self.trail[-1].op), self.trail[-1])
         return found if isinstance(found, Clash) else None
 
+    @property
+    def is_about_dtype(self) -> bool:
+        return bool(_DTYPE.search(self.reason))
+
     def is_like(self, other: Finding) -> bool:
         """Whether the same sizes clash, whatever the others are."""
         return self.trail == other.trail and self._essence() == other._essence()
 
     def _essence(self) -> object:
         if not (self.clash and self.clash.blame):
-            return self.reason
+            # A bare assertion reads the same for any size, so the operands must speak for it.
+            is_bare = not self.reason or self.reason.endswith("was not true")
+            return self.reason, is_bare and list(map(self._visit.shape_of, self.trail[-1].operands))
         return [self._visit.size_of(self.trail[-1].inputs[i], facet) for i, facet in self.clash.blame]
 
     @functools.cached_property
@@ -66,6 +76,7 @@ class Survey:
         self.session, self.findings = session, list[Finding]()
         self.shapes: Shapes = dict(session.inputs)
         self.nodes = list(session.entry.nodes)  # those still in play
+        self.undecided: set[Node] = set()  # those taken out for no fault
         self.must_run = False
         self._flow = Flow()
         self._flow.spread(session.entry, session.entry.inputs)
@@ -85,7 +96,14 @@ class Survey:
 
     @property
     def is_huge(self) -> bool:
-        return sum(map(math.prod, self.shapes.values())) > _HUGE
+        return self._size > _HUGE
+
+    @property
+    def _size(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
+    def has_reached(self, node: Node) -> bool:
+        return node in self.nodes or any(node in finding.trail for finding in self.findings)
 
     def _is_settled(self) -> bool:
         """One round: ask LiteRT, and take out what stands in the way."""
@@ -102,8 +120,14 @@ class Survey:
         self._learn(trial, prepared)
         if self._drop_open_sizes():
             return False
-        self.must_run = prepared != self.nodes or any(map(self._flow.has_fixed_indices, self.nodes))
+        self.must_run = prepared != self.nodes or self._is_worth_a_second_look()
         return not self.must_run
+
+    def _is_worth_a_second_look(self) -> bool:
+        """Many kernels check their dtypes and indices only as they run."""
+        is_quick = self._size + len(self.session.model.content) <= _QUICK
+        is_wanted = is_quick or any(map(self._flow.has_fixed_indices, self.nodes))
+        return is_wanted and not self._flow.may_never_end(self.nodes)
 
     def _drop_open_sizes(self) -> bool:
         """Take out the nodes whose shapes the data decides, and say whether there were any."""
@@ -123,9 +147,7 @@ class Survey:
         is_second_look = self.must_run and self._prepared.issuperset(self.nodes)
         trail = self._culprit(trial)
         if not trail:
-            if not is_second_look:
-                self._drop(Finding("limit", (), trial.reason))
-            return True
+            return self._give_up(trial, is_second_look)
         before = self.nodes[: self.nodes.index(trail[0])]
         known = trial if trial.shapes else self.session.attempt(before, run=self.must_run)
         self._learn(known, before)
@@ -136,13 +158,20 @@ class Survey:
         if finding.kind == "data" and not self.session.filler:
             self.session.filler = 1  # 0 suits an index, and 1 a divisor or a count.
         elif finding.kind == "data" and is_second_look:
-            self._remove(trail[:1], finding)
+            return self._give_up(trial, is_second_look)
         else:
             self._drop(finding)
         if finding.kind == "operator" and len(trail) == 1:
             # One note serves every use of the operator.
             self._remove([node for node in self.nodes if node.op == trail[0].op], finding)
         return False
+
+    def _give_up(self, trial: Trial, is_second_look: bool) -> bool:
+        if is_second_look:
+            self.must_run = self.has_error  # XNNPACK needs a run only to meet the same faults.
+        else:
+            self._drop(Finding("limit", (), trial.reason))
+        return True
 
     def _culprit(self, trial: Trial) -> Trail:
         """Nothing, if the failure is none of a node's doing."""
@@ -161,7 +190,7 @@ class Survey:
             return "operator"
         if self.must_run and any(map(self._flow.branches_on_data, calls)):
             return "data"
-        if not finding.clash:
+        if not (finding.clash or finding.is_about_dtype):
             if self.is_huge and (trial.stage == "crash" or not trial.reason):
                 return "limit"
             is_running = trial.was_running or (trial.stage == "crash" and self.must_run)
@@ -176,6 +205,8 @@ class Survey:
 
     def _remove(self, nodes: Iterable[Node], finding: Finding) -> None:
         gone = with_dependents(self.session.entry, nodes)
+        if finding.trail and not finding.is_error:
+            self.undecided |= gone
         kept = [node for node in self.nodes if node not in gone]
         finding.hidden += len(self.nodes) - len(kept)
         self.nodes = kept

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 
 from anftrace import Collector, Tracer
@@ -87,11 +86,10 @@ class Walk:
             message = f"only XNNPACK can run this {node.op}: the built-in kernel refuses it"
             self.collector.add(message, severity="warning", code="delegate.required", notes=notes)
         else:
-            is_dtype = re.search(r"\b(U?INT\d+|FLOAT\d+|BOOL|STRING)\b", finding.reason)
             message = f"LiteRT refuses this {node.op}: {finding.reason or 'it gives no reason'}"
             self.collector.add(
                 f"LiteRT crashes at this {node.op}" if finding.kind == "crash" else message,
-                code="dtype.mismatch" if is_dtype else "runtime.litert",
+                code="dtype.mismatch" if finding.is_about_dtype else "runtime.litert",
             )
         _log_status(_ERROR, finding.reason, Severity.WARNING if is_borne else Severity.ERROR)
 

@@ -50,7 +50,9 @@ def delegate(survey: Survey) -> Delegation:
     """Try the model as LiteRT does by default. Its wheel reports nothing, so we say what we asked and saw."""
     session = survey.session
     report_delegate_settings(DelegateSource.XNNPACK, {"op_resolver": "BUILTIN", "num_threads": 1})
-    nodes = session.entry.nodes if survey.has_error else survey.nodes
+    nodes = (
+        [n for n in session.entry.nodes if n not in survey.undecided] if survey.has_error else survey.nodes
+    )
     trial = session.attempt(nodes, run=survey.must_run, xnnpack=True)
     status = DelegateStatus(DelegateSource.XNNPACK, int(trial.refusal is not None))
     report_delegate_status(DelegateSource.XNNPACK, status)

@@ -7,9 +7,10 @@ from expectations import CASES, assert_clean, assert_holds, faults, only_fault, 
 from flat import Graph, build, options
 
 import anftrace
-from anftrace import InputError
+from anftrace import InputError, Location
 from anftrace.cli import main
 from anftrace.engines.tflite import check, litert, snapshot
+from anftrace.engines.tflite.locations import beyond
 from anftrace.telemetry import DelegateSource, DelegateStatus, Source, StatusCode, attach
 
 FOLDER = CASES / "tflite"
@@ -119,16 +120,41 @@ def test_a_run_that_never_ends_is_undecided(monkeypatch):
     assert codes(check(endless, [[8]])) == ["undecided.limit"]
 
 
-def test_a_stand_in_for_an_open_size_is_never_blamed():
-    def joined(open_shape, other):
-        graph = Graph(x=open_shape)
-        return check(
-            build(graph.op("CONCATENATION", "x", ones(other), options=options("Concatenation"), y="f32[?,?]"))
-        )
+def test_a_loop_that_keeps_its_shapes_is_decided_whatever_its_count():
+    carried = {"i": "i32[]", "n": "i32[]"}
+    top = Graph(n="i32[]").op("WHILE", 0, "n", options=WHILE, i="i32[]", unread="i32[]").returning("i")
+    condition = Graph("cond", **carried).op("LESS", "i", "n", c="bool[]")
+    body = Graph("body", **carried).op("ADD", "i", 1, j="i32[]").returning("j", "n")
+    assert codes(check(build(top, condition, body))) == []
 
-    assert joined("f32[1,?]", (1, 64)).verdict == "ok"
-    assert codes(joined("f32[1,?]", (1, 7))) == ["undecided.input"]
-    assert joined("f32[?,3]", (1, 7)).verdict == "error"
+
+@pytest.mark.parametrize(("op", "dtype"), [("TANH", "f64"), ("RELU", "i32"), ("EXP", "i64")])
+def test_a_dtype_that_a_kernel_refuses_only_as_it_runs_is_a_fault(op, dtype):
+    model = build(Graph(x=f"{dtype}[2]").op(op, "x", y=f"{dtype}[2]"))
+    assert only_fault(check(model)).code == "dtype.mismatch"
+
+
+def test_a_divisor_that_no_made_up_number_suits_costs_nothing():
+    graph = Graph(x="i32[2]").op("SUB", "x", "x", zero="i32[2]").op("FLOOR_DIV", "x", "zero", y="i32[2]")
+    assert [d.message for d in check(build(graph)).diagnostics] == ["XNNPACK takes 0 of 2 nodes"]
+
+
+def test_strings_are_made_up_too():
+    graph = Graph(x="str[?]").op("GATHER", "x", [0, 3], y="str[2]")
+    assert codes(check(build(graph), [[4]])) == []
+    assert only_fault(check(build(graph), [[3]])).message == "index 3 is out of range for size 3"
+
+
+def test_a_model_that_outgrows_the_memory_is_undecided():
+    model = build(Graph(x="f32[?,?]").op("RELU", "x", y="f32[?,?]"))
+    assert codes(check(model, [[50_000, 50_000]])) == ["undecided.limit"]
+
+
+def test_a_line_in_a_subgraph_leaves_out_the_callers_stack():
+    top = Location("m.py", 9)
+    call = Location("m.py", 5, caller=top)
+    assert beyond(Location("m.py", 2, caller=call), call) == Location("m.py", 2)
+    assert beyond(call, call) == Location("m.py", 5)
 
 
 def test_every_signature_is_checked():
