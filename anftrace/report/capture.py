@@ -87,7 +87,7 @@ def _members(error: BaseException) -> Iterator[list[BaseException]]:
     pending = [[error]]
     while pending:
         layers = pending.pop()
-        while not isinstance(layers[-1], BaseExceptionGroup) and (wrapped := _wrapped(layers)):
+        while wrapped := _wrapped(layers):
             layers += wrapped
         if isinstance(group := layers[-1], BaseExceptionGroup):
             # A member that was re-raised beside its group leads back to it.
@@ -112,8 +112,9 @@ def _wrapped(layers: list[BaseException]) -> list[BaseException]:
         trail = trail_of(inner)
         if trail and (trail.frames or trail.remote):
             return chain if own is None or _lies_inside(trail, own, inner) else []
-        if isinstance(inner, BaseExceptionGroup) and error.__cause__ is inner:
-            return chain
+        if isinstance(inner, BaseExceptionGroup):
+            is_only_lead = own is None and any(map(trail_of, inner.exceptions))
+            return chain if error.__cause__ is inner or is_only_lead else []
         error = inner
     return []
 

@@ -38,6 +38,9 @@ def ensure_trail(error: BaseException) -> Trail:
 
 
 def cause_of(error: BaseException) -> BaseException | None:
+    """The error that this one may wrap. A group wraps its members, whatever was being handled."""
+    if isinstance(error, BaseExceptionGroup):
+        return None
     return error.__context__ if error.__cause__ is None else error.__cause__
 
 

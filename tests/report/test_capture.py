@@ -73,9 +73,12 @@ def test_a_cycle_of_causes_ends():
     assert only(one).node.name == "b"
 
 
-def test_nested_and_wrapped_groups_give_a_diagnostic_per_member():
+@pytest.mark.parametrize("link", ["__cause__", "__context__"])
+def test_nested_and_wrapped_groups_give_a_diagnostic_per_member(link):
     error = RuntimeError()
-    error.__cause__ = ExceptionGroup("", [failure("a"), ExceptionGroup("", [failure("b"), KeyError("c")])])
+    setattr(
+        error, link, ExceptionGroup("", [failure("a"), ExceptionGroup("", [failure("b"), KeyError("c")])])
+    )
     assert [d.node and d.node.name for d in capture(error).diagnostics] == ["a", "b", None]
 
 

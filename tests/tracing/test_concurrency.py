@@ -189,7 +189,7 @@ def test_a_frame_can_be_left_in_a_copy_of_its_context_and_again_once_resumed(lea
 def test_the_members_of_a_pickled_group_keep_their_own_nodes():
     with ThreadPoolExecutor(1) as pool, pytest.raises(ExceptionGroup) as caught, tracer.enter_evaluator("f"):
         errors = [pool.submit(bind(work), "bound").exception(), pool.submit(work, "apart").exception()]
-        raise ExceptionGroup("", errors)
+        raise ExceptionGroup("", errors) from errors[0]
     expected = [(["f", "worker"], "bound"), (["f", "worker"], "apart")]
     assert wheres(caught.value) == wheres(pickle.loads(pickle.dumps(caught.value))) == expected
 
