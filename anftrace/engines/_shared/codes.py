@@ -16,8 +16,8 @@ _FAMILIES = {
 }
 
 
-def operator_code(op: str, facet: str = "shape") -> str:
+def operator_code(op: str, kind: str = "shape") -> str:
     """`shape.matmul` for ONNX's `Gemm`, PyTorch's `linear` and TFLite's `FULLY_CONNECTED`."""
     name = op.lower()
     found = (family for family, names in _FAMILIES.items() if re.fullmatch(names, name.replace("_", "")))
-    return f"{facet}.{next(found, name)}"
+    return f"{kind}.{next(found, name)}"

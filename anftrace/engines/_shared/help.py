@@ -143,7 +143,8 @@ def _candidates(fault: Diagnostic, inputs: Specs, declared: Specs) -> Iterator[S
     for name, origin in itertools.product(reversed(list(inputs)), fault.origins):
         steps = [step for step in origin.steps if step.op == "input" and step.name == name]
         if steps and inputs[name].kind == "tensor":
-            axes = sorted(step.index for step in steps if step.facet == "axis" and step.index is not None)
+            named = {step.index for step in steps if step.facet == "axis"}
+            axes = [axis for axis in range(len(inputs[name].shape or ())) if axis in named]
             # A size that moves with this one implies nothing about it.
             apart = [
                 o.size

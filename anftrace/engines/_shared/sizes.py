@@ -59,12 +59,12 @@ class Size:
             "?" if self.value is None else f"{self.value:g}" if type(self.value) is float else str(self.value)
         )
 
-    def sources(self) -> list[Source]:
+    def sources(self, *, only_known: bool = False) -> list[Source]:
         found: dict[Source, None] = {}
         pending = [self]
         while pending:
             size = pending.pop()
-            if size.source:
+            if size.source and not (only_known and size.value is None):
                 found[size.source] = None
             pending += reversed(size.parts)
         return list(found)
@@ -98,7 +98,9 @@ class Clash(Exception):
     def __init__(self, message: str, *blame: Size | Source, code: str | None = None) -> None:
         super().__init__(message)
         self.code = code
-        self.blame = [s for item in blame for s in (item.sources() if isinstance(item, Size) else [item])]
+        self.blame: list[Source] = []
+        for item in blame:
+            self.blame += item.sources(only_known=True) if isinstance(item, Size) else [item]
 
 
 class Unknown(Exception):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.sizes import Clash, Source
 from anftrace.engines.onnx.types import Type
 
@@ -29,4 +30,4 @@ def in_our_words(complaint: str, name: str, inputs: Sequence[Type | None]) -> Cl
         blame = blame or [(index, "count") for index, _ in given]
     operands = ", ".join(str(type_) for _, type_ in given[:6]) or "these attributes"
     message = f"{name} can't take {operands}: {reason}"
-    return Clash(message, *blame[:4], code=f"{kind}.{name.lower()}")
+    return Clash(message, *blame[:4], code=operator_code(name, kind))

@@ -123,7 +123,7 @@ class Op:
         except Clash as clash:
             if not condition:
                 raise
-            code = f"spec.{self.name.lower()}"
+            code = operator_code(self.name, "spec")
             self.doubts.append(Clash(f"{clash}; onnxruntime runs it all the same", *clash.blame, code=code))
 
     def vector(self, operand: int) -> list[Size]:

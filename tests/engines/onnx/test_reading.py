@@ -132,3 +132,10 @@ def test_help_scales_the_width_along_with_the_height():
     text = """g (float[1,1,H,W] x) => (y) <int64[4] s = {1,1,16,12}> { grid = ConstantOfShape(s)
       p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)  y = Add(p, grid) }"""
     assert only_fault(check(text, ["[1,1,640,480]"])).help == "passes with x=f32[1,1,32,24]"
+
+
+def test_an_input_of_unknown_rank_is_neither_blamed_nor_resized():
+    text = "g (float[2,4,3,8] x, float[] cos, float[2,3,5] sin) => (y) { y = RotaryEmbedding(x, cos, sin) }"
+    fault = only_fault(check(text, opset=23))
+    assert sorted(origin.operand for origin in fault.origins) == [0, 2]
+    assert fault.help.startswith("passes with sin=f32[2,3,4]")
