@@ -26,7 +26,8 @@ def blamed_part(lineage: Lineage) -> str:
         return f"{_size(lineage)} elements"
     if lineage.facet in ("dtype", "rank"):
         return f"rank {_size(lineage)}" if lineage.facet == "rank" else ""
-    return f"{lineage.facet} {lineage.element if lineage.axis is None else lineage.axis} is {_size(lineage)}"
+    part = f"{lineage.facet} {lineage.element if lineage.axis is None else lineage.axis}"
+    return part if lineage.size is None else f"{part} is {lineage.size}"
 
 
 def stories(diagnostic: Diagnostic) -> list[Story]:
@@ -35,7 +36,7 @@ def stories(diagnostic: Diagnostic) -> list[Story]:
     if len(origins) == 2 and (baked := _baked_in(*origins)):
         return [baked]
     told: dict[str, Story] = {}
-    for _, run in groupby((o for o in origins if o.steps), lambda o: _lone_source(o) or id(o)):
+    for _, run in groupby(filter(_says_something, origins), lambda o: _lone_source(o) or id(o)):
         lineages = list(run)
         story = _story(lineages[0]) if len(lineages) == 1 else _shared_story(lineages)
         told.setdefault(story.sentence, story)
@@ -49,6 +50,10 @@ def stories(diagnostic: Diagnostic) -> list[Story]:
             )
         found.append(story)
     return found
+
+
+def _says_something(lineage: Lineage) -> bool:
+    return any(step.size is not None or step.effect != "unknown" for step in lineage.steps)
 
 
 def _lone_source(lineage: Lineage) -> tuple[int, str] | None:

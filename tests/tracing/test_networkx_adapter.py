@@ -67,3 +67,11 @@ def test_no_graph_says_what_to_do():
 def test_importing_anftrace_leaves_networkx_alone():
     code = "import sys, anftrace; sys.exit('networkx' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_blamed_axis_of_which_nothing_is_known_gets_no_story():
+    tracer = anftrace.Tracer(anftrace.NetworkxAdapter(graph := networkx.DiGraph([("x", "y")])))
+    with pytest.raises(ValueError) as caught, tracer.enter_evaluator(graph), tracer.enter_node("y"):
+        raise anftrace.annotate(ValueError("too long"), blame=[(0, 1)])
+    text = anftrace.format_text(anftrace.capture(caught.value))
+    assert "axis 1" in text and "note:" not in text and "is ?" not in text
