@@ -101,7 +101,8 @@ class _Job:
         if any(inputs[tensor.name].dtype != tensor.declared.dtype for tensor in self.inputs):
             return False
         shapes = open_sizes.fill({tensor: inputs[tensor.name] for tensor in self.inputs})
-        return not any(self._survey(entry, shapes, rounds=3).findings for entry in self.model.entries)
+        surveys = (self._survey(entry, shapes, rounds=3) for entry in self.model.entries)
+        return not any(survey.findings or survey.shrinks_to_nothing for survey in surveys)
 
     def _survey(self, entry: Graph, shapes: Shapes, rounds: int = MOST_ROUNDS) -> Survey:
         return Survey(

@@ -22,7 +22,7 @@ def survey_with_sizes(inputs: Mapping[Tensor, Value], survey: Callable[[Shapes],
             surveys.append(survey(shapes))
             # A later choice that only outgrows the limits must not hide the first one's fault.
             is_cut_short = len(surveys) > 1 and any(f.kind == "limit" for f in surveys[-1].findings)
-            if not (surveys[-1].has_error or is_cut_short):
+            if not (surveys[-1].has_error or is_cut_short or surveys[-1].shrinks_to_nothing):
                 return surveys[-1]
     first, *others = surveys
     unranked = [tensor for tensor, value in inputs.items() if value.shape is None]

@@ -74,7 +74,7 @@ def rule(names: str) -> Callable[[Rule], Rule]:
 
 @rule("""ABS CAST CEIL COMPLEX_ABS COS CUMSUM DENSIFY DEQUANTIZE DYNAMIC_UPDATE_SLICE ELU EXP FAKE_QUANT FLOOR
     GELU HARD_SWISH IMAG L2_NORMALIZATION LEAKY_RELU LOCAL_RESPONSE_NORMALIZATION LOG LOGICAL_NOT LOGISTIC
-    LOG_SOFTMAX NEG QUANTIZE REAL RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 REVERSE_SEQUENCE REVERSE_V2 ROUND RSQRT
+    LOG_SOFTMAX NEG QUANTIZE REAL RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 REVERSE_V2 ROUND RSQRT
     SIGN SIN SOFTMAX SQRT SQUARE TANH ZEROS_LIKE""")
 def unchanged(op: Op) -> Shape:
     return op.axes()
@@ -85,6 +85,12 @@ def unchanged(op: Op) -> Shape:
     SQUARED_DIFFERENCE SUB""")
 def broadcast(op: Op) -> Shape:
     return shapes.broadcast(*op.each())
+
+
+@rule("REVERSE_SEQUENCE")
+def reverse_sequence(op: Op) -> Shape:
+    same(op.axes(1, 1)[0], op.axes()[op["batchDim"]], "each sequence needs one length")
+    return op.axes()
 
 
 @rule("SELECT")

@@ -102,6 +102,12 @@ class Survey:
     def _size(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
+    @property
+    def shrinks_to_nothing(self) -> bool:
+        """LiteRT bears a window that leaves no result, but nobody means that."""
+        windows = [node for node in self.nodes if re.search("CONV|POOL", node.op)]
+        return any(0 in self.shapes.get(tensor, ()) for node in windows for tensor in node.outputs)
+
     def has_reached(self, node: Node) -> bool:
         return node in self.nodes or any(node in finding.trail for finding in self.findings)
 

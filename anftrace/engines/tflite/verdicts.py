@@ -11,7 +11,7 @@ from anftrace.engines.tflite.adapter import TfliteAdapter, Visit, blame
 from anftrace.engines.tflite.graph import Node, Shapes, Trail
 from anftrace.engines.tflite.survey import Finding, Survey
 from anftrace.engines.tflite.xnnpack import Delegation
-from anftrace.telemetry import Severity, Source, StatusCode, log
+from anftrace.telemetry import Severity, StatusCode, log
 
 _UNDECIDED = {
     "operator": "LiteRT has no kernel for the custom operator {op}",
@@ -20,7 +20,7 @@ _UNDECIDED = {
     "input": "this {op} fails with the sizes that were made up: {reason}",
     "limit": "LiteRT could not finish: {reason}",
 }
-_ERROR, _DELEGATE_ERROR, _UNRESOLVED_OPS = 1, 2, 7  # the interpreter's statuses
+_OK, _ERROR, _DELEGATE_ERROR, _UNRESOLVED_OPS = (StatusCode(status=number) for number in (0, 1, 2, 7))
 _GIVE_SIZES = "give real sizes with --input"
 _WITHOUT_XNNPACK = "experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
 
@@ -72,7 +72,7 @@ class Walk:
         help = _GIVE_SIZES if finding.kind == "input" else None
         self.collector.add(message, severity="note", code=f"undecided.{finding.kind}", notes=notes, help=help)
         if finding.kind == "operator":
-            _log_status(_UNRESOLVED_OPS, finding.reason, Severity.INFO)
+            log(Severity.INFO, finding.reason, category="litert", status=_UNRESOLVED_OPS)
 
     def _tell_fault(self, node: Node, finding: Finding) -> None:
         is_borne = self.delegation.trial.refusal is None
@@ -91,14 +91,16 @@ class Walk:
                 f"LiteRT crashes at this {node.op}" if finding.kind == "crash" else message,
                 code="dtype.mismatch" if finding.is_about_dtype else "runtime.litert",
             )
-        _log_status(_ERROR, finding.reason, Severity.WARNING if is_borne else Severity.ERROR)
+        log(
+            Severity.WARNING if is_borne else Severity.ERROR, finding.reason, category="litert", status=_ERROR
+        )
 
     def _tell_of_delegate(self, are_sizes_made_up: bool) -> None:
         survey, trial = self.survey, self.delegation.trial
         if survey.has_error or not survey.nodes:
             return
         if trial.refusal is None:
-            return _log_status(0, "Ok", Severity.INFO)
+            return log(Severity.INFO, "Ok", category="litert", status=_OK)
         if trial.stage == "late" or survey.is_huge:
             message = "XNNPACK could not be judged within the limits of time and memory"
             return self.collector.add(message, severity="note", code="delegate.skipped")
@@ -121,8 +123,4 @@ class Walk:
                     notes=notes,
                     help=None if clash else f"it passes on the built-in kernels: {_WITHOUT_XNNPACK}",
                 )
-        _log_status(_DELEGATE_ERROR, trial.reason, Severity.WARNING)
-
-
-def _log_status(status: int, reason: str, severity: Severity) -> None:
-    log(severity, reason, category="litert", status=StatusCode(Source.TFLITE_INTERPRETER, status))
+        log(Severity.WARNING, trial.reason, category="litert", status=_DELEGATE_ERROR)

@@ -178,6 +178,15 @@ def test_every_signature_is_checked():
         ([Graph(x="f32[2]").op("WHILE", "x", options=options("While"), y="f32[2]")], None, "graph.recursion"),
         ([Graph(x="f32[2]").op("RELU", "x", y="f32[2]")], ["i32[2]"], "dtype.mismatch"),
         ([Graph(x="f32[2]").op("ADD", "x", [1, 2], y="f32[2]")], None, "dtype.mismatch"),
+        (
+            [
+                Graph(x="f32[2,4]", n="i32[3]").op(
+                    "REVERSE_SEQUENCE", "x", "n", options=options("ReverseSequence", seqDim=1), y="f32[2,4]"
+                )
+            ],
+            None,
+            "shape.reverse_sequence",
+        ),
     ],
 )
 def test_other_faults(graphs, inputs, code):

@@ -55,3 +55,20 @@ def test_a_fault_stands_though_the_larger_choices_never_reach_it():
         "ADD", "a", np.ones(4), y="f32[1,?,4]"
     )
     assert only_fault(check(build(graph))).node.name == "y"
+
+
+def test_a_size_that_leaves_a_window_no_result_is_neither_chosen_nor_offered():
+    valid = {"padding": 1, "strideW": 1, "strideH": 1}
+    graph = Graph(x="f32[1,1,?,1]")
+    graph.op(
+        "CONV_2D", "x", np.ones((1, 1, 5, 1)), [0.0], options=options("Conv2D", **valid), a="f32[1,1,?,1]"
+    )
+    graph.op(
+        "MAX_POOL_2D",
+        "a",
+        options=options("Pool2D", filterWidth=33, filterHeight=1, **valid),
+        y="f32[1,1,?,1]",
+    )
+    assert check(build(graph)).diagnostics[-1].message.endswith("x=f32[1,1,64,1]")
+    offered = only_fault(check(build(graph), [[1, 1, 2, 1]])).help
+    assert int(offered.split(",")[2]) >= 37
