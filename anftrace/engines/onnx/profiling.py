@@ -14,7 +14,7 @@ from onnx import ModelProto
 import anftrace
 from anftrace import Collector, InputError, Report, Tracer, Value
 from anftrace.engines._shared.files import Path
-from anftrace.engines._shared.inputs import Inputs, overrides
+from anftrace.engines._shared.inputs import Inputs, override_note, overrides
 from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.onnx import checking, kernels, running
 from anftrace.engines.onnx.adapter import OnnxAdapter, Thing, reference
@@ -62,21 +62,26 @@ def profile(
     if given is not None and not set(given) <= set(job.inputs):
         given = dict(zip(job.inputs, given.values()))
     specs = _concrete(job)
-    checked = checking.check(target, specs, None)
+    checked = checking.check(target, job.inputs, None)
     # These would have onnxruntime read what it must not, or can't be inlined.
     if any(
         d.severity == "error" and d.code.startswith(("data.", "graph.", "node.")) for d in checked.diagnostics
     ):
         return Profile(checked)
     model = running.prepared(original)
-    if any(overrides(job.declared[name], value) for name, value in specs.items()):
+    overridden = [name for name, value in specs.items() if overrides(job.declared[name], value)]
+    if overridden:
         running.with_inputs(model.proto, specs)
     view = _View(model, specs)
+    for name in overridden:
+        note = override_note(name, job.declared[name], specs[name])
+        view.collector.add(note, severity="note", code="input.override")
+    chosen = ", ".join(f"{name}={value}" for name, value in specs.items())
     if specs != job.inputs:
-        chosen = ", ".join(f"{name}={value}" for name, value in specs.items())
         view.collector.add(
             f"sizes that were left open are made up: {chosen}", severity="note", code="input.open"
         )
+    refusals = []
     # Made-up integers may be indices, which 0 suits, or lengths and counts, which it doesn't.
     for integer in (1, 0) if given is None and any(v.dtype[0] in "iu" for v in specs.values()) else (1,):
         arrays = running.made_up(specs, integer) if given is None else given
@@ -84,10 +89,14 @@ def profile(
             try:
                 recording = running.record(model, arrays, folder, runs=warmup + runs, **options)
             except running.Refusal as error:
-                refusal = error
+                refusals.append(error)
                 continue
         return view.timed(recording, warmup, options["optimize"], options["threads"])
-    return Profile(checked if checked.verdict == "error" else view.refused(refusal, is_made_up=given is None))
+    if checked.verdict == "error":
+        return Profile(checked)
+    if specs != job.inputs and job.walk(specs, None)[0].errors:
+        raise InputError(f"the model won't take the made-up {chosen}; give real sizes with --input")
+    return Profile(view.refused(refusals[0], is_made_up=given is None))
 
 
 def _specs(arrays: Mapping[str, Any]) -> Any:
@@ -143,10 +152,10 @@ class _View:
         named = re.findall(r"Name:'(.*?)'|[Nn]ode \((.*?)\)|node with name '(.*?)'", str(refusal))
         names = [name for groups in named for name in groups if name in self.trails]
         reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : ", "", str(refusal).rpartition("Status Message: ")[2])
-        reason = re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason)
+        reason = re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason).strip()
         help = (
             "the inputs were made up; if their values matter, give real ones with --data"
-            if is_made_up
+            if is_made_up and "while running" in str(refusal)
             else None
         )
         with self._at(self.trails[names[-1]][0] if names else ()):
@@ -193,6 +202,7 @@ class _View:
             self._compare(timing, trails)
             given = [to_value(wire[2]) for wire in step.inputs if wire]
             inputs = inputs if len(inputs) >= len(given) else tuple(given)  # Packed weights go unlisted.
+            outputs = outputs or tuple(map(to_value, step.outputs))  # So do sequences.
         where = self.adapter.scope(step, None), self.adapter.location(step, None)
         return Kernel(*measured, step.name, *where, inputs, outputs)
 

@@ -77,13 +77,15 @@ def with_inputs(proto: onnx.ModelProto, inputs: Mapping[str, Value]) -> None:
 
 def read_arrays(data: files.Path | Mapping[str, Any]) -> dict[str, Array]:
     if isinstance(data, Mapping):
-        return {name: np.asarray(array) for name, array in data.items()}
+        arrays = {name: np.asarray(array) for name, array in data.items()}
+        # onnxruntime's users keep strings as objects, which only a pickle could carry to the child.
+        return {name: a.astype(str) if a.dtype.kind == "O" else a for name, a in arrays.items()}
     files.read_bytes(data, _MAX_INPUT_BYTES, start_only=True)
     if not zipfile.is_zipfile(data):
         raise InputError(f"{data} is no .npz file; save the inputs by name with numpy.savez")
     try:
-        with np.load(data) as arrays:
-            return {name: arrays[name] for name in arrays.files}
+        with np.load(data) as saved:
+            return {name: saved[name] for name in saved.files}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise InputError(f"can't read {data}: {error}") from None
 

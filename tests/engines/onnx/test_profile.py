@@ -92,6 +92,26 @@ def test_a_failed_run_gives_the_usual_report_and_an_event_with_its_status(tmp_pa
     assert {1, 3} <= {event.severity for event in logs if ".cc:" in event.code_location}
 
 
+def test_a_made_up_size_never_takes_the_blame():
+    with pytest.raises(InputError, match=r"made-up x=f32\[1,1,32\]; give real sizes"):
+        profile(model("main (float[1,1,T] x) => (y) { y = MaxPool<kernel_shape = [400]>(x) }"))
+
+
+def test_made_up_values_are_doubted_only_if_the_model_got_to_run():
+    ran = profile(model("main (float[6] x, int64[2] s) => (y) { y = Reshape(x, s) }"))
+    unloaded = profile(model("main (int16[3] x) => (y) { y = Relu(x) }"))
+    assert "--data" in only_fault(ran.report).help and only_fault(unloaded.report).help is None
+
+
+@pytest.mark.parametrize(
+    ("dtype", "array", "codes"),
+    [("string", np.array(["a", "b"], object), []), ("float", np.ones(2), ["input.override"])],
+)
+def test_data_may_hold_objects_and_another_dtype_is_noted(dtype, array, codes):
+    result = profile(model(f"main ({dtype}[2] x) => (y) {{ y = Identity(x) }}"), data={"x": array}, runs=1)
+    assert result.kernels and [d.code for d in result.report.diagnostics] == codes
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [({"runs": 0}, "at least 1"), ({"data": UNET}, "no .npz"), ({"data": {"z": [1]}}, "`x`")],
