@@ -237,3 +237,15 @@ def test_a_damaged_model_gives_a_report_or_one_line(tmp_path):
         except InputError as error:
             outcomes.add("refused" if "the model" in str(error) else str(error))
     assert {"ok", "refused"} <= outcomes <= {"ok", "refused", "error", "undecided"}
+
+
+def test_a_loop_on_data_is_not_run_for_a_second_look():
+    condition = Graph("cond", v="f32[]").op("LESS", "v", 9.0, c="bool[]")
+    body = Graph("body", v="f32[]").op("ADD", "v", "v", w="f32[]")  # Zeros would double for ever.
+    model = build(Graph(x="f32[]").op("WHILE", "x", options=WHILE, y="f32[]"), condition, body)
+    assert codes(check(model)) == []
+
+
+def test_a_node_that_only_xnnpack_runs_is_a_warning_even_beside_a_custom_operator():
+    graph = Graph(x="f16[2]").op("SQUARE", "x", y="f16[2]").op("Mine", "x", z="f16[2]").returning("y", "z")
+    assert codes(check(build(graph))) == ["delegate.required", "undecided.operator"]

@@ -53,3 +53,11 @@ def test_a_size_is_followed_through(op, operands, settings, size):
     [origin] = only_fault(check(build(graph))).origins
     assert str(origin.size) == size
     assert "unknown" not in [step.effect for step in origin.steps]
+
+
+def test_a_spectrums_width_is_followed_to_the_input():
+    graph = Graph(x="f32[4,?]").op("SHAPE", "x", options=options("Shape", outType=2), s="i32[2]")
+    graph.op("MAXIMUM", "s", 2, a="i32[2]").op("MINIMUM", "a", 64, lengths="i32[2]")
+    graph.op("RFFT2D", "x", "lengths", z="c64[4,?]").op("COMPLEX_ABS", "z", m="f32[4,?]")
+    origin = only_fault(check(build(graph.op("ADD", "m", ones(3), y="f32[4,3]")), [[4, 16]])).origins[0]
+    assert (str(origin.size), origin.steps[-1].name) == ("9", "x")
