@@ -23,7 +23,7 @@ class Story(NamedTuple):
 def blamed_part(lineage: Lineage) -> str:
     """The few words that go beside a blamed operand."""
     if lineage.facet == "count":
-        return f"{_size(lineage)} elements"
+        return f"{_size(lineage)} element{'s' * (lineage.size != 1)}"
     if lineage.facet in ("dtype", "rank"):
         return f"rank {_size(lineage)}" if lineage.facet == "rank" else ""
     part = f"{lineage.facet} {lineage.element if lineage.axis is None else lineage.axis}"
@@ -88,7 +88,9 @@ def _story(lineage: Lineage) -> Story:
     if lineage.facet == "count":
         fed = {source for step in steps for source in step.sources}
         parts = [step for index, step in enumerate(steps) if index not in fed]
-        return Story(f"{subject} elements are the product of {_parts(steps, parts)}", _key_step(steps))
+        sentence = f"{subject} is the product of {_parts(steps, parts)}"
+        is_lost = any(step.effect == "unknown" and step.op not in SOURCE_OPS for step in steps)
+        return Story(sentence + ", and can't be followed further" * is_lost, _key_step(steps))
     path = _main_path(steps, steps[0])
     start, changes = path[0], [step for step in path if step.effect == "changed"]
     if not changes:

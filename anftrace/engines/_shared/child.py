@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -24,13 +25,15 @@ class Crashed(NoAnswer):
 
 
 class Child:
-    """Runs `program`, which answers each line of JSON with one. Its owner must `close` it.
+    """Serves the function `answer` of the file `program`. A limit of 0 is none. Its owner must `close` it.
 
     It is started by the first question, and again after a crash.
     """
 
-    def __init__(self, program: Path, runtime: str, *, seconds_each: float | None) -> None:
-        self._program, self._runtime = program, runtime
+    def __init__(self, program: Path, runtime: str, *, seconds_each: float = 0, most_bytes: int = 0) -> None:
+        # A limit on processor time ends an endless loop even if we are killed.
+        most_seconds = math.ceil(seconds_each * _QUESTIONS_WORTH * 1.5)
+        self._arguments, self._runtime = [str(program), str(most_bytes), str(most_seconds)], runtime
         self._seconds_each = seconds_each or threading.TIMEOUT_MAX / _QUESTIONS_WORTH
         self._process: subprocess.Popen[bytes] | None = None
         self._seconds_left = self._seconds_each * _QUESTIONS_WORTH
@@ -39,7 +42,7 @@ class Child:
         limit, start = min(self._seconds_each, self._seconds_left), time.monotonic()
         if limit <= 0:
             raise NoAnswer(f"{self._runtime} has used up its time")
-        process = self._process = self._process or _start(self._program, self._runtime)
+        process = self._process = self._process or _start(self._arguments, self._runtime)
         assert process.stdin and process.stdout
         alarm = threading.Timer(limit, process.kill)
         try:
@@ -69,11 +72,11 @@ class Child:
             process.wait()
 
 
-def _start(program: Path, runtime: str) -> subprocess.Popen[bytes]:
+def _start(arguments: list[str], runtime: str) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
-            # Without -P, a types.py beside the program would hide the standard library's.
-            [sys.executable, "-P", os.fspath(program)],
+            # Without -P, a file of ours could hide a module of the standard library.
+            [sys.executable, "-P", Path(__file__).with_name("child_main.py"), *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

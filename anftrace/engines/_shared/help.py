@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from anftrace import Diagnostic, Report, Value
+from anftrace import Diagnostic, Report, Tracer, Value
 from anftrace.engines._shared.inputs import overrides
 from anftrace.engines._shared.symbols import Dim
 
 Specs = Mapping[str, Value]
+_TRACER = Tracer(name="help")
 _SECONDS = 1.0
 _MOST_TRIES = 60
 _MOST_NAMED = 3
@@ -45,7 +46,9 @@ def with_checked_help(
             if started + cost > deadline or len(tried) > _MOST_TRIES:
                 return report
             tried.append(change)
-            if passes({**inputs, **change}):
+            with _TRACER.attempt("other inputs, for help"):  # so that a trace tells it from the check
+                has_passed = passes({**inputs, **change})
+            if has_passed:
                 diagnostics = list(report.diagnostics)
                 diagnostics[position] = replace(fault, help=_advice(change, declared or {}))
                 if all(_is_permuted(inputs[name], value) for name, value in change.items()):

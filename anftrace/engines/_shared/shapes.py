@@ -124,7 +124,9 @@ def reshape(shape: Shape, target: Shape) -> Shape:
     clash = f"can't reshape {show(shape)} to {show(target)}"
     if not free:
         if differ(have, want):
-            raise Clash(f"{clash}: {have} elements vs {want}", *_misfit(shape, target))
+            raise Clash(
+                f"{clash}: {have} element{'s' * (have.value != 1)} vs {want}", *_misfit(shape, target)
+            )
         return target
     if (
         have.number is not None

@@ -20,6 +20,7 @@ from anftrace.engines.onnx.types import FLOATS, INTEGERS, ONNX_NAMES, Outcome, T
 
 PROGRAM = Path(__file__).with_name("probe_main.py")
 SECONDS_EACH = 15.0
+_MOST_BYTES = 4 << 30
 _MADE_UP_SIZES = (8, 1)
 _MOST_ELEMENTS = 1 << 26
 _TENSORS = {f"tensor({name})": number for number, name in ONNX_NAMES.items()}
@@ -36,7 +37,7 @@ _ABOUT_THE_KERNEL = re.compile(r"(?i)support|implement|alloc|memory|constant|ini
 
 
 def new_child() -> Child:
-    return Child(PROGRAM, "onnxruntime", seconds_each=SECONDS_EACH)
+    return Child(PROGRAM, "onnxruntime", seconds_each=SECONDS_EACH, most_bytes=_MOST_BYTES)
 
 
 def probe(

@@ -1,11 +1,6 @@
-"""The program of the child process that runs a model under onnxruntime's profiler.
+"""The program of the child process that runs a model under onnxruntime's profiler, and passes on its logs."""
 
-A line of JSON comes in and one goes out, with what onnxruntime logged meanwhile.
-"""
-
-import json
 import os
-import sys
 import time
 from typing import Any
 
@@ -40,20 +35,14 @@ class Session:
         }
 
 
-def main() -> None:
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Some kernels print.
-    session, logs = Session(), []
-    onnxruntime.set_default_logger_callback(lambda *event: logs.append((*event, time.time_ns() // 1000)), 1)
-    for line in sys.stdin:
-        question = json.loads(line)
-        try:
-            answer = getattr(session, question.pop("do"))(**question) or {}
-        except Exception as error:
-            answer = {"refusal": str(error)}
-        print(json.dumps({**answer, "logs": logs}), file=answers, flush=True)
-        logs.clear()
+_session, _logs = Session(), list[tuple[Any, ...]]()
+onnxruntime.set_default_logger_callback(lambda *event: _logs.append((*event, time.time_ns() // 1000)), 1)
 
 
-if __name__ == "__main__":
-    main()
+def answer(do: str, **arguments: Any) -> dict[str, Any]:
+    try:
+        result = getattr(_session, do)(**arguments) or {}
+    except Exception as error:
+        result = {"refusal": str(error)}
+    logs, _logs[:] = _logs[:], []
+    return {**result, "logs": logs}

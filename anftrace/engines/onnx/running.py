@@ -130,7 +130,7 @@ def record(
     """Run the model in a child process, since onnxruntime can crash. Raises `Refusal`."""
     Path(folder, "model.onnx").write_bytes(model.proto.SerializeToString())
     np.savez(Path(folder, "inputs.npz"), *arrays.values())
-    child = Child(Path(__file__).with_name("profile_main.py"), "onnxruntime", seconds_each=None)
+    child = Child(Path(__file__).with_name("profile_main.py"), "onnxruntime")
     home = os.path.dirname(os.path.abspath(model.path or "model"))
     try:
         _ask(

@@ -14,7 +14,15 @@ from anftrace import Collector, InputError, Report, Value
 from anftrace.engines._shared.child import Child
 from anftrace.engines._shared.files import Path
 from anftrace.engines._shared.help import with_checked_help
-from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
+from anftrace.engines._shared.inputs import (
+    Inputs,
+    bind_specs,
+    fill_symbols,
+    listed,
+    override_note,
+    overrides,
+    read_specs,
+)
 from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.tflite import litert, open_sizes, structure, xnnpack
 from anftrace.engines.tflite.graph import Graph, Shapes, Tensor
@@ -64,7 +72,7 @@ def _job(target: Path | bytes, inputs: Inputs, dims: Mapping[str, int] | None) -
             model = load(path, "the model")
         else:
             model = load(target, os.fspath(target))
-        yield _Job(model, inputs, dims, cleanup.enter_context(contextlib.closing(litert.new_child())))
+        yield _Job(model, inputs, dims, cleanup.enter_context(contextlib.closing(litert.new_child(model))))
 
 
 class _Job:
@@ -72,6 +80,10 @@ class _Job:
         self.model, self.child, self.collector = model, child, Collector()
         tensors = [tensor for entry in model.entries for tensor in entry.inputs]
         aliases = {alias: found[0].name for alias, found in model.aliases.items() if len(set(found)) == 1}
+        for name, _ in read_specs(inputs):
+            if name in model.aliases.keys() - aliases.keys() - {tensor.name for tensor in tensors}:
+                choices = listed(alias for alias in aliases if alias.endswith(f".{name}"))
+                raise InputError(f"several signatures have an input `{name}`; name one of {choices}")
         given = fill_symbols(bind_specs(inputs, list(dict.fromkeys(t.name for t in tensors)), aliases), dims)
         self.inputs = {tensor: _completed(tensor, given.get(tensor.name)) for tensor in tensors}
         self.tried: dict[str, Value] = {}

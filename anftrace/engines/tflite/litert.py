@@ -15,12 +15,15 @@ from anftrace.engines.tflite.graph import Graph, Node, Shapes, Trail
 from anftrace.engines.tflite.model import Model
 
 SECONDS_EACH = 20
+_PROGRAM = Path(__file__).with_name("litert_main.py")
+_MOST_BYTES = 4 << 30
 _FAILED = re.compile(r"Node number (\d+) \((.*?)\) failed to (prepare|invoke)\.")
 _MOST_SUSPECTS = 16
 
 
-def new_child() -> Child:
-    return Child(Path(__file__).with_name("litert_main.py"), "LiteRT", seconds_each=SECONDS_EACH)
+def new_child(model: Model) -> Child:
+    most_bytes = _MOST_BYTES + 6 * len(model.content)  # LiteRT and its delegate hold a few copies.
+    return Child(_PROGRAM, "LiteRT", seconds_each=SECONDS_EACH, most_bytes=most_bytes)
 
 
 @dataclass

@@ -1,20 +1,12 @@
 """The program of the child process: prepare one subgraph of a model in LiteRT, and perhaps run it.
 
-A line of JSON comes in and one goes out. It imports nothing of ours, to start fast. The public
-interpreter can only prepare the first subgraph, so this is the one place that uses its private wrapper.
+The public interpreter can only prepare the first subgraph, so this file alone uses its private wrapper.
 """
 
-import contextlib
-import json
-import os
-import sys
 from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-_MOST_BYTES = 4 << 30  # beside a few copies of the model
-_MOST_SECONDS = 120  # of processor time, which ends an endless loop even if the parent is killed
 
 
 def answer(
@@ -27,7 +19,6 @@ def answer(
     xnnpack: bool,
     run: bool,
 ) -> dict[str, Any]:
-    _limit("RLIMIT_AS", _MOST_BYTES + 6 * os.path.getsize(path))
     with open(path, "rb") as file:
         content = bytearray(file.read())
     for place, text in patches:
@@ -92,26 +83,3 @@ def _shape(wrapper: Any, tensor: int, subgraph: int) -> Any:
         return wrapper.TensorSize(tensor, subgraph).tolist()
     except (ValueError, AttributeError):
         return None
-
-
-def _limit(name: str, most: int) -> None:
-    if sys.platform != "win32":
-        import resource
-
-        kind = getattr(resource, name)
-        soft, hard = resource.getrlimit(kind)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(kind, (most if soft == resource.RLIM_INFINITY else min(most, soft), hard))
-
-
-def main() -> None:
-    _limit("RLIMIT_CORE", 0)
-    _limit("RLIMIT_CPU", _MOST_SECONDS)
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Some kernels print.
-    for line in sys.stdin:
-        print(json.dumps(answer(**json.loads(line))), file=answers, flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -119,7 +119,7 @@ def test_an_interrupt_ends_the_child(started, monkeypatch):
 
 @pytest.mark.parametrize(("given", "seen"), [(None, "1"), ("true", "true")])
 def test_telemetry_is_off_unless_the_user_decided(stand_in, monkeypatch, given, seen):
-    stand_in("import os; input(); print('{\"refusal\": \"%s\"}' % os.environ['ORT_DISABLE_TELEMETRY'])")
+    stand_in("import os; answer = lambda **_: {'refusal': os.environ['ORT_DISABLE_TELEMETRY']}")
     proto = graph("float[2,3] a, float[4,3] b", DISTANCES)
     runtime._schemas()
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")

@@ -163,7 +163,7 @@ def test_every_signature_is_checked():
     model = build(first, second, signatures={"encode": 0, "decode": 1})
     assert_clean(check(model, ["decode.x=[3]"]))
     assert only_fault(check(model, ["decode.x=[4]"])).stack[0].name == "decode"
-    with pytest.raises(InputError, match="its inputs are `a`, `b`"):
+    with pytest.raises(InputError, match=r"name one of `encode\.x`, `decode\.x`"):
         check(model, ["x=[4]"])
 
 

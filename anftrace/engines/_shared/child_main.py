@@ -1,0 +1,34 @@
+"""What a `Child` runs: `child_main.py PROGRAM BYTES SECONDS`, where 0 means no limit.
+
+The program's `answer` takes each line of JSON as keywords. Neither file imports ours, to start fast.
+"""
+
+import contextlib
+import json
+import os
+import runpy
+import sys
+
+
+def limit(name: str, most: int) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        with contextlib.suppress(ValueError, OSError):  # It is lower already, or can't be set here.
+            resource.setrlimit(getattr(resource, name), (most, most))
+
+
+def main(program: str, most_bytes: str, most_seconds: str) -> None:
+    limit("RLIMIT_CORE", 0)
+    for name, most in (("RLIMIT_AS", int(most_bytes)), ("RLIMIT_CPU", int(most_seconds))):
+        if most:
+            limit(name, most)
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Some kernels print.
+    answer = runpy.run_path(program)["answer"]
+    for line in sys.stdin:
+        print(json.dumps(answer(**json.loads(line))), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
