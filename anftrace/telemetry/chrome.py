@@ -37,7 +37,14 @@ def write_trace(
         {"ph": "M", "name": kind, "pid": process, "tid": lane, "args": {"name": name}}
         for kind, lane, name in names
     ]
-    trace = {"traceEvents": heading + events, "displayTimeUnit": "ms", "otherData": {"dropped": dropped}}
+    # Perfetto lets no trace choose a colour, so a failed slice gets an arrow under its start.
+    arrows = [
+        {"ph": "i", "name": "failed", "s": "t"} | {key: event[key] for key in ("ts", "pid", "tid", "args")}
+        for event in events
+        if event["args"].get("failed")
+    ]
+    events = heading + events + arrows
+    trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"dropped": dropped}}
     write_atomically(path, json.dumps(trace, default=str).encode())
 
 
@@ -117,8 +124,8 @@ class TraceRecorder:
         name, facts = frame_facts(frame, error)
         event: Slice = {"ph": "X", "name": name, "cat": frame.kind, "ts": started, "dur": ended - started}
         event |= {"pid": os.getpid(), "tid": lane, "args": facts | marks}
-        if "error" in event["args"]:  # Perfetto lets no trace choose a colour.
-            event["args"]["failed"], event["name"] = True, f"{name} (failed)"
+        if "error" in event["args"]:
+            event["args"]["failed"] = True
         with self._lock:
             self.dropped += len(self._slices) == self._slices.maxlen
             self._slices.append(event)

@@ -35,7 +35,7 @@ def test_threads_and_tasks_get_lanes_and_failures_are_marked(tmp_path):
     work()
     recorder.save(tmp_path / "t.json")
     found = [(s["name"], s["tid"], s["args"].get("failed")) for s in read_slices(tmp_path / "t.json")]
-    assert found == [("f (failed)", 1, True), ("bad (failed)", 1, True), ("task", 2, None), ("task", 3, None)]
+    assert found == [("f", 1, True), ("bad", 1, True), ("task", 2, None), ("task", 3, None)]
 
 
 def test_frames_that_interleave_in_a_thread_or_never_end_are_kept(tmp_path):
@@ -67,4 +67,5 @@ def test_check_marks_the_frames_of_a_collected_fault(tmp_path):
         == 1
     )
     failed = [s["name"] for s in read_slices(tmp_path / "t.json") if s["args"].get("failed")]
-    assert failed == [f"{name} (failed)" for name in ("main", "second", "Residual", "add")]
+    assert failed == ["main", "second", "Residual", "add"]
+    assert (tmp_path / "t.json").read_text().count('"ph": "i", "name": "failed"') == len(failed)
