@@ -49,7 +49,12 @@ class Job:
         self.inputs = {name: filled[name] for name in values}
 
     def walk(
-        self, inputs: Mapping[str, Value], collector: Collector | None, child: Child | None = None
+        self,
+        inputs: Mapping[str, Value],
+        collector: Collector | None,
+        child: Child | None = None,
+        *,
+        keep: bool = True,
     ) -> tuple[Walk, Scope]:
         trust: Trust = "all" if inputs == self.declared else "parameters"
         if any(overrides(self.declared[name], value) for name, value in inputs.items()):
@@ -67,10 +72,10 @@ class Job:
             )
             for name, value in inputs.items()
         ]
-        return walk, walk.run(sources)
+        return walk, walk.run(sources, keep=keep)
 
     def passes(self, inputs: Mapping[str, Value], child: Child) -> bool:
-        walk, _ = self.walk(inputs, None, child)
+        walk, _ = self.walk(inputs, None, child, keep=False)
         return not walk.errors and not walk.undecided
 
 
@@ -83,7 +88,7 @@ def check(target: Path | ModelProto, inputs: Inputs, dims: Mapping[str, int] | N
 def _checked(job: Job, child: Child) -> Report:
     collector = Collector()
     started = time.process_time()
-    job.walk(job.inputs, collector, child)
+    job.walk(job.inputs, collector, child, keep=False)
     cost = time.process_time() - started
     for name, value in job.inputs.items():
         if overrides(job.declared[name], value):

@@ -55,13 +55,16 @@ class Walk:
         self.active: list[Graph] = []
         self._steps = 0
 
-    def run(self, inputs: Sequence[Source]) -> Scope:
+    def run(self, inputs: Sequence[Source], *, keep: bool = True) -> Scope:
         # All that a walk makes stays alive until its end, so collecting meanwhile only rescans it.
         collects = gc.isenabled()
         gc.disable()
         try:
             scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
             self.evaluate(scope, {source.name: (source, 0, source.type) for source in inputs})
+            if not keep:  # The steps and their scope form cycles, which would be left to the collector.
+                for record in (scope.values, scope.steps, scope.graph.nodes):
+                    record.clear()
         finally:
             if collects:
                 gc.enable()
