@@ -15,9 +15,9 @@ Writer = Callable[[str], None]
 
 @contextlib.contextmanager
 def listening(arguments: Namespace) -> Iterator[None]:
-    _spare_the_input([arguments.log] if arguments.log else [], arguments)
     with contextlib.ExitStack() as sinks:
         if arguments.log:
+            _spare_the_input(arguments.log, arguments)
             sinks.enter_context(attach(JsonLinesSink(arguments.log)))
         if arguments.verbose:
             echo = logging.StreamHandler()
@@ -36,7 +36,7 @@ def deliver(
     for path, write in files:
         try:
             if path is not None:
-                _spare_the_input([path], arguments)
+                _spare_the_input(path, arguments)
                 write(path)
         except InputError as problem:
             problems.append(problem)
@@ -44,11 +44,10 @@ def deliver(
         raise problems[0]
 
 
-def _spare_the_input(paths: Sequence[str], arguments: Namespace) -> None:
+def _spare_the_input(path: str, arguments: Namespace) -> None:
     sources = arguments.target, arguments.target.rpartition(":")[0], getattr(arguments, "data", None) or ""
-    for path in filter(os.path.exists, paths):
-        if any(os.path.samefile(path, source) for source in filter(os.path.exists, sources)):
-            raise InputError(f"won't write over {path}, which is the input")
+    if os.path.exists(path) and any(os.path.samefile(path, s) for s in filter(os.path.exists, sources)):
+        raise InputError(f"won't write over {path}, which is the input")
 
 
 def _print(result: Report | Profile, format: str) -> None:

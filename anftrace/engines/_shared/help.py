@@ -12,12 +12,12 @@ from dataclasses import replace
 from typing import Any
 
 from anftrace import Diagnostic, Report, Tracer, Value
-from anftrace.engines._shared.inputs import overrides
+from anftrace.engines._shared.inputs import overrides, spelled
 from anftrace.engines._shared.symbols import Dim
 
 Specs = Mapping[str, Value]
 _TRACER = Tracer(name="help")
-_SECONDS = 1.0
+SECONDS_FOR_HELP = 1.0
 _MOST_TRIES = 60
 _MOST_NAMED = 3
 _IMAGE_SIZES = (8, 16, 28, 32, 48, 64, 84, 96, 128, 224, 256, 299, 384, 512, 640, 1024)
@@ -34,7 +34,7 @@ def with_checked_help(
 ) -> Report:
     """Add help to the first error that traces back to an input. `cost` is the CPU time of one check."""
     report = _without_repeats(report)
-    deadline = time.process_time() + _SECONDS
+    deadline = time.process_time() + SECONDS_FOR_HELP
     tried: list[Specs] = [{}]
     for position, fault in enumerate(report.diagnostics):
         if fault.severity != "error" or fault.help:
@@ -129,7 +129,7 @@ def _tied(change: Specs, inputs: Specs, declared: Specs) -> Specs:
 
 
 def _advice(change: Specs, declared: Specs) -> str:
-    advice = "passes with " + " and ".join(f"{name}={value}" for name, value in change.items())
+    advice = "passes with " + spelled(change, " and ")
     if fixed := [
         name for name, value in change.items() if name in declared and overrides(declared[name], value)
     ]:

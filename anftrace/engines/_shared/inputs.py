@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anftrace import InputError, Value
+from anftrace import Collector, InputError, Value
 
 Inputs = Sequence[Any] | Mapping[str, Any] | None
 DYNAMIC_AXES = (
@@ -87,9 +87,20 @@ def overrides(declared: Value, given: Value) -> bool:
     return len(declared.shape) != len(given.shape) or any(isinstance(a, int) and a != b for a, b in pairs)
 
 
-def override_note(name: str, declared: Value, given: Value) -> str:
-    outcome = f"the file itself won't take {given} until it is exported again"
-    return f"input `{name}` is declared as {declared}, so {outcome}"
+def note_if_overridden(collector: Collector, name: str, declared: Value, given: Value) -> None:
+    if overrides(declared, given):
+        outcome = f"the file itself won't take {given} until it is exported again"
+        message = f"input `{name}` is declared as {declared}, so {outcome}"
+        collector.add(message, severity="note", code="input.override")
+
+
+def note_made_up(collector: Collector, values: Mapping[str, Value]) -> None:
+    message = f"sizes that were left open are made up: {spelled(values)}"
+    collector.add(message, severity="note", code="input.open")
+
+
+def spelled(values: Mapping[str, Value], separator: str = ", ") -> str:
+    return separator.join(f"{name}={value}" for name, value in values.items())
 
 
 def listed(names: Iterable[str], most: int = 20) -> str:

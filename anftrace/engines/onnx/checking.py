@@ -13,8 +13,8 @@ import anftrace
 from anftrace import Collector, Report, Value
 from anftrace.engines._shared.child import Child
 from anftrace.engines._shared.files import Path
-from anftrace.engines._shared.help import with_checked_help
-from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, override_note, overrides
+from anftrace.engines._shared.help import SECONDS_FOR_HELP, with_checked_help
+from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, note_if_overridden, overrides
 from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.onnx.adapter import reference
 from anftrace.engines.onnx.declarations import Trust
@@ -24,8 +24,6 @@ from anftrace.engines.onnx.model import Model, load
 from anftrace.engines.onnx.probe import new_child
 from anftrace.engines.onnx.types import from_proto, from_value, to_value
 from anftrace.engines.onnx.walk import Walk
-
-_SECONDS_FOR_HELP = 1.0
 
 
 class Job:
@@ -80,7 +78,10 @@ class Job:
 
 
 def check(target: Path | ModelProto, inputs: Inputs, dims: Mapping[str, int] | None) -> Report:
-    job = Job(load(target), inputs, dims)
+    return check_job(Job(load(target), inputs, dims))
+
+
+def check_job(job: Job) -> Report:
     with contextlib.closing(new_child()) as child:  # One process serves the check and every try for help.
         return _checked(job, child)
 
@@ -91,10 +92,8 @@ def _checked(job: Job, child: Child) -> Report:
     job.walk(job.inputs, collector, child, keep=False)
     cost = time.process_time() - started
     for name, value in job.inputs.items():
-        if overrides(job.declared[name], value):
-            message = override_note(name, job.declared[name], value)
-            collector.add(message, severity="note", code="input.override")
-    child.hurry(_SECONDS_FOR_HELP)
+        note_if_overridden(collector, name, job.declared[name], value)
+    child.hurry(SECONDS_FOR_HELP)
     passes = functools.partial(job.passes, child=child)
     return with_checked_help(collector.report(), job.inputs, passes, cost=cost, declared=job.declared)
 

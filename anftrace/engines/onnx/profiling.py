@@ -14,7 +14,7 @@ from onnx import ModelProto
 import anftrace
 from anftrace import Collector, InputError, Report, Tracer, Value
 from anftrace.engines._shared.files import Path
-from anftrace.engines._shared.inputs import Inputs, override_note, overrides
+from anftrace.engines._shared.inputs import Inputs, note_if_overridden, note_made_up, overrides, spelled
 from anftrace.engines._shared.reports import with_faults
 from anftrace.engines.onnx import checking, kernels, running
 from anftrace.engines.onnx.adapter import OnnxAdapter, Thing, reference
@@ -62,25 +62,20 @@ def profile(
     if given is not None and not set(given) <= set(job.inputs):
         given = dict(zip(job.inputs, given.values()))
     specs = _concrete(job)
-    checked = checking.check(target, job.inputs, None)
+    checked = checking.check_job(job)
     # These would have onnxruntime read what it must not, or can't be inlined.
     if any(
         d.severity == "error" and d.code.startswith(("data.", "graph.", "node.")) for d in checked.diagnostics
     ):
         return Profile(checked)
     model = running.prepared(original)
-    overridden = [name for name, value in specs.items() if overrides(job.declared[name], value)]
-    if overridden:
+    if any(overrides(job.declared[name], value) for name, value in specs.items()):
         running.with_inputs(model.proto, specs)
     view = _View(model, specs)
-    for name in overridden:
-        note = override_note(name, job.declared[name], specs[name])
-        view.collector.add(note, severity="note", code="input.override")
-    chosen = ", ".join(f"{name}={value}" for name, value in specs.items())
+    for name, value in specs.items():
+        note_if_overridden(view.collector, name, job.declared[name], value)
     if specs != job.inputs:
-        view.collector.add(
-            f"sizes that were left open are made up: {chosen}", severity="note", code="input.open"
-        )
+        note_made_up(view.collector, specs)
     refusals = []
     # Made-up integers may be indices, which 0 suits, or lengths and counts, which it doesn't.
     for integer in (1, 0) if given is None and any(v.dtype[0] in "iu" for v in specs.values()) else (1,):
@@ -95,7 +90,7 @@ def profile(
     if checked.verdict == "error":
         return Profile(checked)
     if specs != job.inputs and job.walk(specs, None)[0].errors:
-        raise InputError(f"the model won't take the made-up {chosen}; give real sizes with --input")
+        raise InputError(f"the model won't take the made-up {spelled(specs)}; give real sizes with --input")
     return Profile(view.refused(refusals[0], is_made_up=given is None))
 
 

@@ -29,7 +29,6 @@ class Signature:
         self.schema = schema
         self.name: str = schema.name
         self.version: int = schema.since_version
-        self.is_deprecated: bool = schema.deprecated
         self.has_rule: bool = getattr(schema, "has_type_and_shape_inference_function", False)
         allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
         self.inputs = [_formal(formal, allowed) for formal in schema.inputs]

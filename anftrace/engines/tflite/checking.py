@@ -13,14 +13,14 @@ import anftrace
 from anftrace import Collector, InputError, Report, Value
 from anftrace.engines._shared.child import Child
 from anftrace.engines._shared.files import Path
-from anftrace.engines._shared.help import with_checked_help
+from anftrace.engines._shared.help import SECONDS_FOR_HELP, with_checked_help
 from anftrace.engines._shared.inputs import (
     Inputs,
     bind_specs,
     fill_symbols,
     listed,
-    override_note,
-    overrides,
+    note_if_overridden,
+    note_made_up,
     read_specs,
 )
 from anftrace.engines._shared.reports import with_faults
@@ -30,7 +30,6 @@ from anftrace.engines.tflite.model import Model, load
 from anftrace.engines.tflite.survey import MOST_ROUNDS, Survey
 from anftrace.engines.tflite.verdicts import Walk
 
-_SECONDS_FOR_HELP = 1.0
 _LARGEST_SIZE = 2**31 - 1
 
 
@@ -40,7 +39,7 @@ def check(target: Path | bytes, inputs: Inputs, dims: Mapping[str, int] | None) 
         if not job.walks():
             return job.collector.report()
         cost = time.process_time() - started
-        job.child.hurry(_SECONDS_FOR_HELP)
+        job.child.hurry(SECONDS_FOR_HELP)
         declared = {tensor.name: tensor.declared for tensor in job.inputs}
         return with_checked_help(job.collector.report(), job.tried, job.passes, cost=cost, declared=declared)
 
@@ -100,13 +99,9 @@ class _Job:
             walks.append(Walk(survey, xnnpack.delegate(survey), self.collector))
             walks[-1].run(are_sizes_made_up=open_sizes.is_more_than_batch_open(inputs))
         for tensor, value in self.inputs.items():
-            if overrides(tensor.declared, value):
-                message = override_note(tensor.name, tensor.declared, value)
-                self.collector.add(message, severity="note", code="input.override")
+            note_if_overridden(self.collector, tensor.name, tensor.declared, value)
         if opened := [t.name for t, value in self.inputs.items() if value != self.tried[t.name]]:
-            chosen = ", ".join(f"{name}={self.tried[name]}" for name in opened)
-            message = f"sizes that were left open are made up: {chosen}"
-            self.collector.add(message, severity="note", code="input.open")
+            note_made_up(self.collector, {name: self.tried[name] for name in opened})
         return walks
 
     def passes(self, inputs: Mapping[str, Value]) -> bool:

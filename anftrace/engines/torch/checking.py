@@ -18,8 +18,7 @@ from anftrace.engines._shared.inputs import (
     as_value,
     fill_symbols,
     listed,
-    override_note,
-    overrides,
+    note_if_overridden,
     read_specs,
 )
 from anftrace.engines._shared.reports import with_faults
@@ -217,10 +216,8 @@ def check(target: object, inputs: Inputs, dims: Mapping[str, int] | None) -> Rep
         job.report(collector)
         declared = {name: value for name, value in job.declared.items() if isinstance(value, Value)}
         for name, value in job.specs.items():
-            if name in declared and overrides(declared[name], value):
-                collector.add(
-                    override_note(name, declared[name], value), severity="note", code="input.override"
-                )
+            if name in declared:
+                note_if_overridden(collector, name, declared[name], value)
         # The first run also warms PyTorch up, so its time says little of the next one's.
         return with_checked_help(
             collector.report(),

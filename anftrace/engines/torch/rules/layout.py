@@ -225,8 +225,10 @@ def getitem(input: Tensor, index: Any) -> Shape:
 def _basic(key: Any) -> Any:
     if isinstance(key, slice) and ... in (key.start, key.stop, key.step):
         raise Unknown
-    if key is None or key is ... or type(key) in (*INTEGERS, slice):
-        return Size(int(key)) if type(key) in INTEGERS else key
+    if type(key) in INTEGERS:
+        return Size(int(key))
+    if key is None or key is ... or type(key) is slice:
+        return key
     raise Unknown
 
 
