@@ -13,6 +13,7 @@ from onnx import AttributeProto, NodeProto, helper
 from anftrace.engines._shared.codes import operator_code
 from anftrace.engines._shared.shapes import show
 from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, agreed, axes_of, differ
+from anftrace.engines.onnx.runtime import domain_of
 from anftrace.engines.onnx.schema import Signature
 from anftrace.engines.onnx.types import Type
 
@@ -56,7 +57,7 @@ class Op:
         self.name = node.op_type
         self.inputs = inputs
         self.version = signature.version
-        self.opset = opsets.get(node.domain, 0)  # as imported, which may be newer than the operator
+        self.opset = opsets.get(domain_of(node), 0)  # as imported, which may be newer than the operator
         self.output_count = len(node.output)
         self.attributes = {attribute.name: attribute for attribute in node.attribute}
         self.doubts: list[Clash] = []  # what holds only for some values of the model's named sizes

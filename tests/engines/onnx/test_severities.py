@@ -68,11 +68,14 @@ def test_the_severity_is_onnxruntimes(text):
     assert_same_severity(model(text), {"N": 3} if ",N]" in text else None)
 
 
+@pytest.mark.parametrize("domain", ["", "ai.onnx"])
 @pytest.mark.parametrize("opset", [13, 22])
 @pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
-def test_a_weight_too_many_for_a_loss(op, opset):
+def test_a_weight_too_many_for_a_loss(op, opset, domain):
     text = f"g (float[2,3] x, float[4] w) => (y) <int64[2] t = {{0, 2}}> {{ y = {op}(x, t, w) }}"
-    assert_same_severity(model(text, opset))
+    proto = model(text, opset)
+    proto.graph.node[0].domain = domain
+    assert_same_severity(proto)
 
 
 def assert_same_severity(proto, dims=None):
