@@ -49,7 +49,7 @@ def show(arguments: Namespace) -> int:
     if arguments.target.lower().endswith((".ir", ".dat")):
         engine = importlib.import_module("anftrace.engines.mindspore")
         return _finish(engine.read(arguments.target), arguments)
-    from anftrace.engines._shared.files import read_text
+    from anftrace._support.files import read_text
 
     text = read_text(arguments.target)
     try:

@@ -42,7 +42,7 @@ def _guess(target: str) -> str:
 
 
 def _imports_torch(target: str) -> bool:
-    from anftrace.engines._shared.python_files import parse_python, split_target
+    from anftrace._support.python_files import parse_python, split_target
 
     for node in ast.walk(parse_python(split_target(target)[0])[1]):
         modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []

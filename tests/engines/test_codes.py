@@ -1,6 +1,6 @@
 import pytest
 
-from anftrace.engines._shared.codes import operator_code
+from anftrace.shapes import operator_code
 
 
 @pytest.mark.parametrize(

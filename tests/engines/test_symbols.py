@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anftrace.engines._shared import symbols
+from anftrace.shapes import symbols
 
 OPERATIONS = {"+": symbols.add, "-": symbols.subtract, "*": symbols.multiply, "//": symbols.divide}
 trees = st.recursive(

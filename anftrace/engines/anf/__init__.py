@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 
 import anftrace
 from anftrace import Collector, InputError, Ref, Report, Value
-from anftrace.engines._shared.files import Path
-from anftrace.engines._shared.help import with_checked_help
-from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, listed
-from anftrace.engines._shared.python_files import parse_python, split_target
-from anftrace.engines._shared.reports import with_faults
+from anftrace._support.files import Path
+from anftrace._support.python_files import parse_python, split_target
+from anftrace.checking.help import with_checked_help
+from anftrace.checking.inputs import Inputs, bind_specs, fill_symbols, listed
+from anftrace.checking.reports import with_faults
 from anftrace.engines.anf.context import Context
 from anftrace.engines.anf.inlining import inline_calls
 from anftrace.engines.anf.interpreter import Interpreter

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
-from anftrace.engines._shared.origins import tensor_origin
-from anftrace.engines._shared.sizes import Clash, Unknown
 from anftrace.engines.anf import primitives
 from anftrace.engines.anf.context import Context, Part
 from anftrace.engines.anf.ir import Array, Closure, Graph, Node, Path, Record, Special, Use, leaves, to_value
+from anftrace.shapes import Clash, Unknown, tensor_origin
 
 Thing = Graph | Node | Part
 _PACKS = ("tuple", "list", "slice", "closure")

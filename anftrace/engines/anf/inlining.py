@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anftrace import Location
-from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.anf.ir import Closure, Graph, Node, Use
+from anftrace.shapes import Clash
 
 _MAX_DEPTH = 32
 _MAX_COPIES = 100_000

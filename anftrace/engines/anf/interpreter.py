@@ -7,8 +7,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from anftrace import Collector, Tracer
-from anftrace.engines._shared.codes import operator_code
-from anftrace.engines._shared.sizes import Clash, Source, Unknown
 from anftrace.engines.anf import primitives
 from anftrace.engines.anf.adapter import AnfAdapter
 from anftrace.engines.anf.context import Activation, Argument, Context, Part, Run
@@ -29,6 +27,7 @@ from anftrace.engines.anf.ir import (
     to_value,
     widen,
 )
+from anftrace.shapes import Clash, Source, Unknown, operator_code
 
 _MAX_NESTING = 120
 _MAX_STEPS = 200_000

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from anftrace import Location, Value
-from anftrace.engines._shared.sizes import Clash
-from anftrace.engines._shared.symbols import Dim
+from anftrace.shapes import Clash
+from anftrace.shapes.symbols import Dim
 
 
 @dataclass(eq=False)

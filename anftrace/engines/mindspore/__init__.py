@@ -1,7 +1,7 @@
 """Reads MindSpore's `analyze_fail.ir`. MindSpore itself is not needed."""
 
 from anftrace import InputError, Report
-from anftrace.engines._shared.files import Path, read_text
+from anftrace._support.files import Path, read_text
 from anftrace.engines.mindspore.parsing import parse
 from anftrace.engines.mindspore.replay import replay
 

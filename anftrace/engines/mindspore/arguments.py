@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from anftrace.engines._shared.sizes import Shape, Size, Unknown, axes_of
 from anftrace.engines.mindspore.nodes import Node
+from anftrace.shapes import Shape, Size, Unknown, axes_of
 
 
 class Arguments:

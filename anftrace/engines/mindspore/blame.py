@@ -6,15 +6,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from anftrace import Facet
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.codes import operator_code
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, same
+from anftrace import Facet, shapes
 from anftrace.engines.mindspore import messages, rules
 from anftrace.engines.mindspore.arguments import Arguments
 from anftrace.engines.mindspore.dump import in_framework
 from anftrace.engines.mindspore.nodes import Call, Node
 from anftrace.engines.mindspore.types import is_tensor
+from anftrace.shapes import Clash, Shape, Size, Unknown, operator_code, same
 
 _KIN = {"dense": "matmul", "select": "broadcast", "getitem": "index", "reshape": "view"}
 

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from anftrace.engines._shared.codes import operator_code
 from anftrace.engines.mindspore.rules import spelling
 from anftrace.engines.mindspore.types import parse_dtype
+from anftrace.shapes import operator_code
 
 _LONGEST_READ = 2000
 _LONGEST_HEADLINE = 160

@@ -11,14 +11,22 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from anftrace import Facet, Origin
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.indexing import UNKNOWN_SLICE, check_index, indexed
-from anftrace.engines._shared.origins import tensor_origin
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, product, same
+from anftrace import Facet, Origin, shapes
 from anftrace.engines.mindspore.arguments import Arguments, known
 from anftrace.engines.mindspore.nodes import Node
 from anftrace.engines.mindspore.types import is_tensor
+from anftrace.shapes import (
+    UNKNOWN_SLICE,
+    Clash,
+    Shape,
+    Size,
+    Unknown,
+    check_index,
+    indexed,
+    product,
+    same,
+    tensor_origin,
+)
 
 Rule = Callable[[Arguments], Shape]
 _RULES: dict[str, Rule] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
-from anftrace.engines._shared.inputs import DYNAMIC_AXES
+from anftrace.checking.inputs import DYNAMIC_AXES
 from anftrace.engines.onnx.graph import Scope, Source, Step, Wire
 from anftrace.engines.onnx.locations import TextSpans, exported_from, module_path
 from anftrace.engines.onnx.model import Model

@@ -11,11 +11,11 @@ from onnx import ModelProto
 
 import anftrace
 from anftrace import Collector, Report, Value
-from anftrace.engines._shared.child import Child
-from anftrace.engines._shared.files import Path
-from anftrace.engines._shared.help import SECONDS_FOR_HELP, with_checked_help
-from anftrace.engines._shared.inputs import Inputs, bind_specs, fill_symbols, note_if_overridden, overrides
-from anftrace.engines._shared.reports import with_faults
+from anftrace._support.child import Child
+from anftrace._support.files import Path
+from anftrace.checking.help import SECONDS_FOR_HELP, with_checked_help
+from anftrace.checking.inputs import Inputs, bind_specs, fill_symbols, note_if_overridden, overrides
+from anftrace.checking.reports import with_faults
 from anftrace.engines.onnx.adapter import reference
 from anftrace.engines.onnx.declarations import Trust
 from anftrace.engines.onnx.graph import Scope, Source

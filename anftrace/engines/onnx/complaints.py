@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from anftrace.engines._shared.codes import operator_code
-from anftrace.engines._shared.sizes import Clash, Source
 from anftrace.engines.onnx.types import Type
+from anftrace.shapes import Clash, Source, operator_code
 
 
 def in_our_words(complaint: str, name: str, inputs: Sequence[Type | None]) -> Clash:

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import helper
 
-from anftrace.engines._shared.shapes import axis_in
-from anftrace.engines._shared.sizes import Clash, Size, same
 from anftrace.engines.onnx.declarations import shapes_conflict
 from anftrace.engines.onnx.graph import Feed, Scope, Source, Step, Wire
 from anftrace.engines.onnx.types import DTYPE_NUMBERS, UNKNOWN, Type, from_proto, spelling, to_proto, widen
+from anftrace.shapes import Clash, Size, axis_in, same
 
 if TYPE_CHECKING:
     from anftrace.engines.onnx.walk import Walk

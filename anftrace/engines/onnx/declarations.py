@@ -7,9 +7,9 @@ from typing import Literal
 
 from onnx import GraphProto
 
-from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx.graph import Graph, Step
 from anftrace.engines.onnx.types import UNKNOWN, Type
+from anftrace.shapes import Clash
 
 # What is still meant to hold. Inputs that fill in open sizes outdate the shapes of values, but not what a
 # body demands of its parameters. Replacing a fixed size outdates every shape, and a dtype everything.

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto
 
-from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx.graph import Feed, Graph, Scope, Step
 from anftrace.engines.onnx.runtime import domain_of
 from anftrace.engines.onnx.schema import Signature
 from anftrace.engines.onnx.types import UNKNOWN, Type, to_proto
+from anftrace.shapes import Clash
 
 if TYPE_CHECKING:
     from anftrace.engines.onnx.walk import Walk

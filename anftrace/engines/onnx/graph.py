@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
-from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx.types import Type
+from anftrace.shapes import Clash
 
 # Of a graph or node in the model: a function's number, then node and attribute in turn.
 Address = tuple[int | str, ...]

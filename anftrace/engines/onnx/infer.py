@@ -7,10 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from onnx import NodeProto, TypeProto, checker, numpy_helper, shape_inference
 
-from anftrace.engines._shared import symbols
-from anftrace.engines._shared.child import Child
-from anftrace.engines._shared.codes import operator_code
-from anftrace.engines._shared.sizes import SAME, Clash, Size, Unknown
+from anftrace._support.child import Child
 from anftrace.engines.onnx import rules
 from anftrace.engines.onnx.complaints import in_our_words
 from anftrace.engines.onnx.op import Known, Op, Output
@@ -27,6 +24,7 @@ from anftrace.engines.onnx.types import (
     to_array,
     to_proto,
 )
+from anftrace.shapes import SAME, Clash, Size, Unknown, operator_code, symbols
 
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
 

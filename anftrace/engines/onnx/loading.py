@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx.graph import Address, Scope, Source, Step, Wire
 from anftrace.engines.onnx.infer import Inference
 from anftrace.engines.onnx.model import Model
 from anftrace.engines.onnx.types import Type, from_proto
 from anftrace.engines.onnx.walk import Walk
+from anftrace.shapes import Clash
 
 
 def refused_at_load(model: Model) -> set[Address]:

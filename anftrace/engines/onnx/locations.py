@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 from anftrace import Location
-from anftrace.engines._shared.tracebacks import parse_traceback
+from anftrace._support.tracebacks import parse_traceback
 from anftrace.engines.onnx.graph import Address
 from anftrace.engines.onnx.model import Model
 

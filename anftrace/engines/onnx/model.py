@@ -12,9 +12,9 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 
 from anftrace import InputError
-from anftrace.engines._shared.files import Path, read_bytes, read_text
-from anftrace.engines._shared.sizes import Clash
+from anftrace._support.files import Path, read_bytes, read_text
 from anftrace.engines.onnx.types import ONNX_NAMES, Type, from_tensor, is_small
+from anftrace.shapes import Clash
 
 MAX_NESTING = 100
 _MAX_PROTOBUF_BYTES = 2**31 - 1

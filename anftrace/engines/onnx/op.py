@@ -10,12 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
-from anftrace.engines._shared.codes import operator_code
-from anftrace.engines._shared.shapes import show
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, agreed, axes_of, differ
 from anftrace.engines.onnx.runtime import domain_of
 from anftrace.engines.onnx.schema import Signature
 from anftrace.engines.onnx.types import Type
+from anftrace.shapes import Clash, Shape, Size, Unknown, agreed, axes_of, differ, operator_code, show
 
 Array = np.ndarray[Any, Any]
 _LONGEST_LIST = 1024

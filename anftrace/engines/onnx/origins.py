@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anftrace import Facet, Origin, Ref
-from anftrace.engines._shared.origins import tensor_origin
-from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.onnx.graph import Feed, Source, Step, Wire
 from anftrace.engines.onnx.infer import apply_rule
 from anftrace.engines.onnx.op import Op
 from anftrace.engines.onnx.runtime import signature_of
 from anftrace.engines.onnx.types import Type, to_value
+from anftrace.shapes import Clash, tensor_origin
 
 
 def origin_of(node: Step | Source, output: int, facet: Facet) -> Origin | None:

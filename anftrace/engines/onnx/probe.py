@@ -11,12 +11,12 @@ from typing import Any
 
 from onnx import AttributeProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from anftrace.engines._shared.child import Child, NoAnswer
-from anftrace.engines._shared.sizes import Clash
-from anftrace.engines._shared.symbols import Dim
+from anftrace._support.child import Child, NoAnswer
 from anftrace.engines.onnx.complaints import in_our_words
 from anftrace.engines.onnx.runtime import domain_of
 from anftrace.engines.onnx.types import FLOATS, INTEGERS, ONNX_NAMES, Outcome, Type, to_array, to_proto
+from anftrace.shapes import Clash
+from anftrace.shapes.symbols import Dim
 
 PROGRAM = Path(__file__).with_name("probe_main.py")
 SECONDS_EACH = 15.0

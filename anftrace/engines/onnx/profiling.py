@@ -13,9 +13,9 @@ from onnx import ModelProto
 
 import anftrace
 from anftrace import Collector, InputError, Report, Tracer, Value
-from anftrace.engines._shared.files import Path
-from anftrace.engines._shared.inputs import Inputs, note_if_overridden, note_made_up, overrides, spelled
-from anftrace.engines._shared.reports import with_faults
+from anftrace._support.files import Path
+from anftrace.checking.inputs import Inputs, note_if_overridden, note_made_up, overrides, spelled
+from anftrace.checking.reports import with_faults
 from anftrace.engines.onnx import checking, kernels, running
 from anftrace.engines.onnx.adapter import OnnxAdapter, Thing, reference
 from anftrace.engines.onnx.declarations import shapes_conflict

@@ -18,8 +18,8 @@ import onnx
 import onnx.inliner
 
 from anftrace import InputError, Value
-from anftrace.engines._shared import files
-from anftrace.engines._shared.child import Child, NoAnswer
+from anftrace._support import files
+from anftrace._support.child import Child, NoAnswer
 from anftrace.engines.onnx.locations import TextSpans, addressed_nodes
 from anftrace.engines.onnx.model import Model
 from anftrace.engines.onnx.op import Array

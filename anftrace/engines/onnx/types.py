@@ -12,8 +12,8 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from anftrace import InputError, Value
-from anftrace.engines._shared.sizes import Clash
-from anftrace.engines._shared.symbols import Dim
+from anftrace.shapes import Clash
+from anftrace.shapes.symbols import Dim
 
 ONNX_NAMES: dict[int, str] = {number: name.lower() for name, number in TensorProto.DataType.items()}
 DTYPE_NAMES: dict[int, str] = {number: Value(name).dtype for number, name in ONNX_NAMES.items()} | {0: "?"}

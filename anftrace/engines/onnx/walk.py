@@ -9,10 +9,8 @@ from typing import Literal
 from onnx import GraphProto
 
 from anftrace import Collector, InputError, Tracer
-from anftrace.engines._shared.child import Child
-from anftrace.engines._shared.codes import operator_code
-from anftrace.engines._shared.inputs import did_you_mean
-from anftrace.engines._shared.sizes import Clash
+from anftrace._support.child import Child
+from anftrace.checking.inputs import did_you_mean
 from anftrace.engines.onnx import constants, control, functions, rules, runtime
 from anftrace.engines.onnx.adapter import OnnxAdapter, operand_number
 from anftrace.engines.onnx.declarations import Declarations, Trust
@@ -21,6 +19,7 @@ from anftrace.engines.onnx.infer import Inference
 from anftrace.engines.onnx.model import MAX_NESTING, Model
 from anftrace.engines.onnx.schema import Signature, find_signature, newest_opsets
 from anftrace.engines.onnx.types import UNKNOWN, Outcome, Type
+from anftrace.shapes import Clash, operator_code
 
 _WALKED = {"Constant", *control.OPERATORS}  # never worth remembering by the tensors and graphs that they hold
 _MAX_STEPS = 3_000_000

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from anftrace import Report
-from anftrace.engines._shared.files import Path, require
-from anftrace.engines._shared.inputs import Inputs
+from anftrace._support.files import Path, require
+from anftrace.checking.inputs import Inputs
 
 __all__ = ["check", "snapshot"]
 

@@ -10,14 +10,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
-from anftrace.engines._shared.inputs import DYNAMIC_AXES
-from anftrace.engines._shared.origins import tensor_origin
-from anftrace.engines._shared.sizes import Clash, Shape, Unknown
+from anftrace.checking.inputs import DYNAMIC_AXES
 from anftrace.engines.tflite.elements import elements
 from anftrace.engines.tflite.graph import Graph, Node, Shapes, Tensor
 from anftrace.engines.tflite.locations import beyond
 from anftrace.engines.tflite.rules import RULES, Op, Rule
 from anftrace.engines.tflite.run_time import arguments
+from anftrace.shapes import Clash, Shape, Unknown, tensor_origin
 
 Thing = Graph | Node | Tensor
 # A rule takes a well-formed node for granted, and a file need not hold one.

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 
 import anftrace
 from anftrace import Collector, InputError, Report, Value
-from anftrace.engines._shared.child import Child
-from anftrace.engines._shared.files import Path
-from anftrace.engines._shared.help import SECONDS_FOR_HELP, with_checked_help
-from anftrace.engines._shared.inputs import (
+from anftrace._support.child import Child
+from anftrace._support.files import Path
+from anftrace.checking.help import SECONDS_FOR_HELP, with_checked_help
+from anftrace.checking.inputs import (
     Inputs,
     bind_specs,
     fill_symbols,
@@ -23,7 +23,7 @@ from anftrace.engines._shared.inputs import (
     note_made_up,
     read_specs,
 )
-from anftrace.engines._shared.reports import with_faults
+from anftrace.checking.reports import with_faults
 from anftrace.engines.tflite import litert, open_sizes, structure, xnnpack
 from anftrace.engines.tflite.graph import Graph, Shapes, Tensor
 from anftrace.engines.tflite.model import Model, load

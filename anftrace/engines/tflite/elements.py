@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 
-from anftrace.engines._shared.sizes import Shape, Size, Unknown, derived, product
 from anftrace.engines.tflite.rules import Op, slice_keys
+from anftrace.shapes import Shape, Size, Unknown, derived, product
 
 _ARITHMETIC = {"ADD": operator.add, "SUB": operator.sub, "MUL": operator.mul, "FLOOR_DIV": operator.floordiv}
 _ARITHMETIC["FLOOR_MOD"] = lambda a, b: derived(a.value % b.value, "%", a, b)

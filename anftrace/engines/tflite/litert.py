@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from anftrace.engines._shared.child import Child, Crashed, NoAnswer
+from anftrace._support.child import Child, Crashed, NoAnswer
 from anftrace.engines.tflite.graph import Graph, Node, Shapes, Trail
 from anftrace.engines.tflite.model import Model
 

@@ -13,7 +13,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from anftrace import InputError, Value
-from anftrace.engines._shared.files import Path, read_bytes
+from anftrace._support.files import Path, read_bytes
 from anftrace.engines.tflite.graph import Graph, Node, Tensor
 from anftrace.engines.tflite.locations import SourceLines
 

@@ -8,21 +8,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.indexing import check_index, indexed
-from anftrace.engines._shared.sizes import (
+from anftrace import shapes
+from anftrace.engines.tflite.graph import Node, Tensor
+from anftrace.shapes import (
     Clash,
     Shape,
     Size,
     Unknown,
     axes_of,
+    check_index,
     derived,
     divisible,
+    indexed,
     product,
     same,
     total,
 )
-from anftrace.engines.tflite.graph import Node, Tensor
 
 
 @dataclass

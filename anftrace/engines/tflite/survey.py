@@ -15,12 +15,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from anftrace import InputError
-from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.tflite.adapter import Visit
 from anftrace.engines.tflite.graph import Graph, Node, Shapes, Trail, with_dependents
 from anftrace.engines.tflite.litert import Session, Trial
 from anftrace.engines.tflite.rules import RULES
 from anftrace.engines.tflite.run_time import Flow, computes_its_shape
+from anftrace.shapes import Clash
 
 MOST_ROUNDS = 24
 _HUGE = 1 << 28  # elements; beyond this, a failure without a reason may be for want of memory

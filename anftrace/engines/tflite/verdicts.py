@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Iterator
 
 from anftrace import Collector, Tracer
-from anftrace.engines._shared.codes import operator_code
 from anftrace.engines.tflite.adapter import TfliteAdapter, Visit, blame
 from anftrace.engines.tflite.graph import Node, Shapes, Trail
 from anftrace.engines.tflite.survey import Finding, Survey
 from anftrace.engines.tflite.xnnpack import Delegation
+from anftrace.shapes import operator_code
 from anftrace.telemetry import Severity, StatusCode, log
 
 _UNDECIDED = {

@@ -12,8 +12,8 @@ from torch import nn
 
 import anftrace
 from anftrace import Collector, Frame, InputError, Report, Tracer, Value, resume
-from anftrace.engines._shared.help import with_checked_help
-from anftrace.engines._shared.inputs import (
+from anftrace.checking.help import with_checked_help
+from anftrace.checking.inputs import (
     Inputs,
     as_value,
     fill_symbols,
@@ -21,14 +21,14 @@ from anftrace.engines._shared.inputs import (
     note_if_overridden,
     read_specs,
 )
-from anftrace.engines._shared.reports import with_faults
-from anftrace.engines._shared.sizes import Clash
+from anftrace.checking.reports import with_faults
 from anftrace.engines.torch import exported, private, rules
 from anftrace.engines.torch.adapter import TorchAdapter, positional_names
 from anftrace.engines.torch.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.graph import Call, Wire
 from anftrace.engines.torch.measuring import MeasuringRecorder
 from anftrace.engines.torch.targets import modules_of, opened
+from anftrace.shapes import Clash
 
 _DTYPES = {
     Value(str(dtype).removeprefix("torch.")).dtype: dtype

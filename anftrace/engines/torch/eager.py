@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from anftrace import explain
-from anftrace.engines._shared.files import Path
+from anftrace._support.files import Path
 from anftrace.engines.torch.graph import Call
 from anftrace.engines.torch.recorder import Recorder
 

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from anftrace import Value
-from anftrace.engines._shared.tracebacks import parse_traceback
+from anftrace._support.tracebacks import parse_traceback
 from anftrace.engines.torch import private
 from anftrace.engines.torch.graph import Node, to_value
 from anftrace.engines.torch.recorder import Recorder

@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from anftrace.engines._shared.sizes import Clash
 from anftrace.engines.torch import linear, private, rehearsal, rules
 from anftrace.engines.torch.constants import Constants
 from anftrace.engines.torch.graph import Call, Node, to_value
 from anftrace.engines.torch.recorder import Recorder
 from anftrace.engines.torch.state import SavedState
+from anftrace.shapes import Clash
 
 _REMEMBERED_NODES = 500_000
 _CPU = torch.device("cpu")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from anftrace import Location, Value
-from anftrace.engines._shared.sizes import Size
+from anftrace.shapes import Size
 
 Site = tuple[CodeType, int]  # an instruction of Python code
 Type = tuple[torch.dtype, Sequence[Any] | None]

@@ -13,10 +13,10 @@ from typing import Any, cast
 import torch
 
 from anftrace import Ref
-from anftrace.engines._shared.sizes import Size, Source
 from anftrace.engines.torch.faking import FakeRecorder
 from anftrace.engines.torch.graph import Measured, Node
 from anftrace.engines.torch.sites import live_sites
+from anftrace.shapes import Size, Source
 
 
 class MeasuringRecorder(FakeRecorder):

@@ -20,9 +20,9 @@ import torch
 from torch import nn
 
 from anftrace import InputError
-from anftrace.engines._shared.files import read_bytes
-from anftrace.engines._shared.inputs import listed
-from anftrace.engines._shared.python_files import parse_python, split_target
+from anftrace._support.files import read_bytes
+from anftrace._support.python_files import parse_python, split_target
+from anftrace.checking.inputs import listed
 
 _MAX_ARCHIVE_BYTES = 1 << 40
 

@@ -9,8 +9,8 @@ from onnx import helper
 from onnx_text import inferred, model
 
 from anftrace import Value
+from anftrace._support.child import NoAnswer
 from anftrace.engines import onnx as engine
-from anftrace.engines._shared.child import NoAnswer
 from anftrace.engines.onnx.probe import new_child
 from anftrace.engines.onnx.types import from_value
 

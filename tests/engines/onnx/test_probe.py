@@ -8,8 +8,8 @@ import pytest
 from expectations import CASES, only_fault
 from onnx_text import inferred, model
 
+from anftrace._support import child
 from anftrace.engines import onnx as engine
-from anftrace.engines._shared import child
 from anftrace.engines.onnx import probe, runtime
 
 DISTANCES = "y = com.microsoft.CDist(a, b)"

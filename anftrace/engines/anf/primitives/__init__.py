@@ -5,11 +5,11 @@ import inspect
 import itertools
 from collections.abc import Sequence
 
-from anftrace.engines._shared.sizes import Unknown
 from anftrace.engines.anf.ir import Abstract
 from anftrace.engines.anf.primitives import arrays
 from anftrace.engines.anf.primitives.arguments import PRIMITIVES, Result, Tensor, abstract, as_argument
 from anftrace.engines.anf.primitives.arithmetic import ELEMENTWISE, in_place
+from anftrace.shapes import Unknown
 
 __all__ = ["Tensor", "abstract", "apply", "arrays"]
 _signature = functools.cache(inspect.signature)

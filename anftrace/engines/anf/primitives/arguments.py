@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from anftrace import Value
-from anftrace.engines._shared.sizes import Shape, Size, Unknown, axes_of
 from anftrace.engines.anf.ir import Abstract, Array, Literal, Name, Record
+from anftrace.shapes import Shape, Size, Unknown, axes_of
 
 DTYPES = ["bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64"]
 PRIMITIVES: dict[str, Callable[..., Result]] = {}

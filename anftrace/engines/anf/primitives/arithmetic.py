@@ -8,8 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from anftrace.engines._shared import shapes, symbols
-from anftrace.engines._shared.sizes import Clash, Size, Unknown, derived, differ
+from anftrace import shapes
 from anftrace.engines.anf.ir import Literal, Record
 from anftrace.engines.anf.primitives.arguments import (
     DTYPES,
@@ -20,6 +19,7 @@ from anftrace.engines.anf.primitives.arguments import (
     primitive,
     sizes_in,
 )
+from anftrace.shapes import Clash, Size, Unknown, derived, differ, symbols
 
 
 def promote(*tensors: Tensor) -> str:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.indexing import UNKNOWN_SLICE, check_index, indexed
-from anftrace.engines._shared.sizes import Clash, Size, Unknown, differ, product
+from anftrace import shapes
 from anftrace.engines.anf.ir import Array, Name, Record
 from anftrace.engines.anf.primitives.arguments import (
     PRIMITIVES,
@@ -23,6 +21,7 @@ from anftrace.engines.anf.primitives.arguments import (
     sizes_in,
 )
 from anftrace.engines.anf.primitives.arithmetic import promote
+from anftrace.shapes import UNKNOWN_SLICE, Clash, Size, Unknown, check_index, differ, indexed, product
 
 
 @primitive("matmul")

@@ -1,8 +1,7 @@
 """Attention, rotary embeddings and the key-value cache."""
 
-from anftrace.engines._shared.shapes import axis_in, stretch
-from anftrace.engines._shared.sizes import Clash, Shape, Size, divisible, same
 from anftrace.engines.onnx.op import Op, Output, rule
+from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, same, stretch
 
 
 def _by_head(op: Op, operand: int, rank: int, attribute: str) -> Shape:

@@ -1,7 +1,7 @@
 """The operators of classical machine learning."""
 
-from anftrace.engines._shared.sizes import Clash, Shape, Size, same
 from anftrace.engines.onnx.op import Op, rule
+from anftrace.shapes import Clash, Shape, Size, same
 
 
 @rule("Scaler Imputer Normalizer", domain="ai.onnx.ml")

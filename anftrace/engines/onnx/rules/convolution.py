@@ -1,9 +1,8 @@
 """Convolutions."""
 
-from anftrace.engines._shared.shapes import also_from, show
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, divisible, product, same
 from anftrace.engines.onnx.op import Op, rule
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, pads_to_same, per_axis, slid
+from anftrace.shapes import Clash, Shape, Size, Unknown, also_from, divisible, product, same, show
 
 
 def _operands(op: Op, weight: int) -> tuple[Shape, Shape, Shape]:

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from anftrace.engines._shared import symbols
-from anftrace.engines._shared.shapes import also_from, axis_in, broadcast, stretch
-from anftrace.engines._shared.sizes import Clash, Shape, Size, derived
 from anftrace.engines.onnx.op import Known, Op, Output, rule
 from anftrace.engines.onnx.types import FLOATS, INTEGERS, is_small
+from anftrace.shapes import Clash, Shape, Size, also_from, axis_in, broadcast, derived, stretch, symbols
 
 
 def _divide(a: Any, b: Any) -> Any:

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from anftrace.engines._shared.shapes import distinct_axes
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, product, same
 from anftrace.engines.onnx.op import Op, rule
+from anftrace.shapes import Clash, Shape, Size, Unknown, derived, distinct_axes, product, same
 
 
 def _scaled(size: Size, scale: Size) -> Size:

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.shapes import also_from, axis_in, show
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, same
+from anftrace import shapes
 from anftrace.engines.onnx.op import Known, Op, flat, rule
+from anftrace.shapes import Clash, Shape, Size, Unknown, also_from, axis_in, derived, same, show
 
 _TO_THE_END = 2**31 - 1
 

@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.shapes import axis_in, show
-from anftrace.engines._shared.sizes import (
+from anftrace import shapes
+from anftrace.engines.onnx.op import Known, Op, Output, flat, rule
+from anftrace.engines.onnx.types import is_small
+from anftrace.shapes import (
     Clash,
     Shape,
     Size,
     Unknown,
+    axis_in,
     derived,
     divisible,
     product,
     same,
+    show,
     total,
 )
-from anftrace.engines.onnx.op import Known, Op, Output, flat, rule
-from anftrace.engines.onnx.types import is_small
 
 
 @rule("Reshape")

@@ -1,8 +1,8 @@
 """Matrix products."""
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.sizes import Shape, same
+from anftrace import shapes
 from anftrace.engines.onnx.op import Op, rule
+from anftrace.shapes import Shape, same
 
 
 @rule("MatMul")

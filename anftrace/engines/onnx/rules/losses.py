@@ -1,7 +1,7 @@
 """Classification losses."""
 
-from anftrace.engines._shared.sizes import Clash, Shape
 from anftrace.engines.onnx.op import Op, rule
+from anftrace.shapes import Clash, Shape
 
 
 @rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")

@@ -4,10 +4,9 @@ import math
 
 from onnx import TensorProto
 
-from anftrace.engines._shared.shapes import axis_in
-from anftrace.engines._shared.sizes import Clash, Shape, Size, derived, product
 from anftrace.engines.onnx.op import Known, Op, rule
 from anftrace.engines.onnx.types import from_tensor, is_small
+from anftrace.shapes import Clash, Shape, Size, axis_in, derived, product
 
 
 @rule("Shape")

@@ -2,14 +2,13 @@
 
 import functools
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.codes import operator_code
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, differ, divisible, product, same
+from anftrace import shapes
 from anftrace.engines.onnx.op import Op, Output, rule
 from anftrace.engines.onnx.rules.convolution import convolve
 from anftrace.engines.onnx.rules.linear import gemm
 from anftrace.engines.onnx.rules.normalisation import layer_norm
 from anftrace.engines.onnx.rules.recurrent import check_lengths
+from anftrace.shapes import Clash, Shape, Size, Unknown, differ, divisible, operator_code, product, same
 
 microsoft = functools.partial(rule, domain="com.microsoft")
 _EACH_FEATURE = "one for each feature"

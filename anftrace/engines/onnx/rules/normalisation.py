@@ -1,8 +1,7 @@
 """Normalisations, whose parameters must fit the axes that they scale."""
 
-from anftrace.engines._shared.shapes import axis_in, stretch
-from anftrace.engines._shared.sizes import Clash, Shape, Size, divisible, product
 from anftrace.engines.onnx.op import Op, rule
+from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, product, stretch
 
 
 @rule("BatchNormalization")

@@ -1,9 +1,8 @@
 """Pooling."""
 
-from anftrace.engines._shared.shapes import show
-from anftrace.engines._shared.sizes import Clash, Shape, Size, same
 from anftrace.engines.onnx.op import Op, rule
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, slid
+from anftrace.shapes import Clash, Shape, Size, same, show
 
 
 @rule("MaxPool AveragePool LpPool")

@@ -1,8 +1,8 @@
 """Quantisation, whose scales and zero points go by tensor, by axis or by block."""
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.sizes import Clash, Shape, Size, product, same
+from anftrace import shapes
 from anftrace.engines.onnx.op import Op, rule
+from anftrace.shapes import Clash, Shape, Size, product, same
 
 
 @rule("QuantizeLinear DequantizeLinear")

@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM."""
 
-from anftrace.engines._shared.sizes import Clash, Shape, Size
 from anftrace.engines.onnx.op import Op, rule
+from anftrace.shapes import Clash, Shape, Size
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 

@@ -1,9 +1,9 @@
 """Operators that fold axes away."""
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, product, total
+from anftrace import shapes
 from anftrace.engines.onnx.op import Known, Op, Output, rule
 from anftrace.engines.onnx.types import INTEGERS
+from anftrace.shapes import Clash, Shape, Size, Unknown, derived, product, total
 
 
 @rule("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum

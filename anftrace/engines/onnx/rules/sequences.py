@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.shapes import axis_in, show
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, agreed, same, total
+from anftrace import shapes
 from anftrace.engines.onnx.op import Known, Op, rule
 from anftrace.engines.onnx.types import item_rank
+from anftrace.shapes import Clash, Shape, Size, Unknown, agreed, axis_in, same, show, total
 
 _MOST_ITEMS = 256
 

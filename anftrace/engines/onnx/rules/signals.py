@@ -1,8 +1,7 @@
 """Fourier transforms."""
 
-from anftrace.engines._shared.shapes import axis_in, slide
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, derived, same
 from anftrace.engines.onnx.op import Op, rule
+from anftrace.shapes import Clash, Shape, Size, Unknown, axis_in, derived, same, slide
 
 
 def _check_components(size: Size, is_onesided: bool) -> None:

@@ -1,8 +1,7 @@
 """What convolutions and pooling share: a window that slides over the spatial axes."""
 
-from anftrace.engines._shared.shapes import show, slide
-from anftrace.engines._shared.sizes import Clash, Shape, Size
 from anftrace.engines.onnx.op import Op
+from anftrace.shapes import Clash, Shape, Size, show, slide
 
 
 def per_axis(op: Op, name: str, count: int, default: int) -> list[int]:

@@ -9,15 +9,13 @@ from typing import Any
 import torch
 
 from anftrace import Facet, Origin
-from anftrace.engines._shared.codes import operator_code
-from anftrace.engines._shared.origins import tensor_origin
-from anftrace.engines._shared.sizes import Clash, Shape, Source, Unknown
 from anftrace.engines.torch.graph import Node, Wire, to_value
 from anftrace.engines.torch.rehearsal import is_about_dtypes
 from anftrace.engines.torch.rules import layers, layout
 from anftrace.engines.torch.rules.layers import recurrent_arguments
 from anftrace.engines.torch.rules.layout import misfit
 from anftrace.engines.torch.rules.table import RULES, Rule, Tensor
+from anftrace.shapes import Clash, Shape, Source, Unknown, operator_code, tensor_origin
 
 __all__ = [
     "explain",

@@ -7,11 +7,10 @@ from typing import Any
 
 from torch import nn
 
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.shapes import show
-from anftrace.engines._shared.sizes import Clash, Shape, Size, derived, divisible, same
+from anftrace import shapes
 from anftrace.engines.torch.graph import Node, Wire
 from anftrace.engines.torch.rules.table import Tensor, numbers, per_axis, rule, sizes
+from anftrace.shapes import Clash, Shape, Size, derived, divisible, same, show
 
 
 @rule("matmul mm bmm mv dot")

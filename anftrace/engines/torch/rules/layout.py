@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from anftrace import Value
-from anftrace.engines._shared import shapes
-from anftrace.engines._shared.indexing import indexed
-from anftrace.engines._shared.shapes import axis_in
-from anftrace.engines._shared.sizes import (
+from anftrace import Value, shapes
+from anftrace.engines.torch.graph import INTEGERS, Node
+from anftrace.engines.torch.rules.table import Tensor, numbers, rule, sizes
+from anftrace.shapes import (
     Clash,
     Shape,
     Size,
     Unknown,
     axes_of,
+    axis_in,
     derived,
+    indexed,
     product,
     same,
     total,
 )
-from anftrace.engines.torch.graph import INTEGERS, Node
-from anftrace.engines.torch.rules.table import Tensor, numbers, rule, sizes
 
 
 @rule("where masked_fill floor_divide complex isclose mse_loss l1_loss smooth_l1_loss")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from anftrace import Value
-from anftrace.engines._shared.sizes import Clash, Shape, Size, Unknown, axes_of
 from anftrace.engines.torch.graph import INTEGERS, Measured
+from anftrace.shapes import Clash, Shape, Size, Unknown, axes_of
 
 Rule = Callable[..., Shape | tuple[Shape, ...] | None]
 _Rule = TypeVar("_Rule", bound=Rule)

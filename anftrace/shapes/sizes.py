@@ -11,12 +11,11 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from anftrace import Facet, Origin
-from anftrace.engines._shared import symbols
+from anftrace import Facet
+from anftrace.shapes import symbols
 
 Source = tuple[int, Facet]
 SAME = "="  # the operation of a size on which several operands agree
-_PRECEDENCE = {"+": 1, "-": 1, "x": 2, "//": 2, "/": 2, "%": 2}
 
 
 class Size:
@@ -68,25 +67,6 @@ class Size:
                 found[size.source] = None
             pending += reversed(size.parts)
         return list(found)
-
-    def origin(self) -> Origin:
-        sources = self.sources()
-        formula = self._formula({source: index for index, source in enumerate(sources)}, 0)
-        size = self.value if self.value is None or type(self.value) is int else str(self)
-        return Origin(sources, formula if sources and formula != "{0}" else None, size)
-
-    def _formula(self, slots: dict[Source, int], outer: int) -> str:
-        if self.source:
-            return f"{{{slots[self.source]}}}"
-        if not self.parts:
-            return str(self)
-        if self.operation in (SAME, ""):
-            return self.parts[0]._formula(slots, outer)
-        if (level := _PRECEDENCE.get(self.operation)) is None:
-            return f"{self.operation}({', '.join(part._formula(slots, 0) for part in self.parts)})"
-        texts = [part._formula(slots, level + (index > 0)) for index, part in enumerate(self.parts)]
-        text = f" {self.operation} ".join(texts)
-        return f"({text})" if level < outer else text
 
 
 Shape = list[Size]

@@ -8,7 +8,7 @@ import tokenize
 import warnings
 
 from anftrace import InputError
-from anftrace.engines._shared.files import MAX_TEXT_BYTES, Path, decode, read_bytes
+from anftrace._support.files import MAX_TEXT_BYTES, Path, decode, read_bytes
 
 
 def split_target(target: Path) -> tuple[str, str]:

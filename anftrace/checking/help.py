@@ -12,8 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from anftrace import Diagnostic, Report, Tracer, Value
-from anftrace.engines._shared.inputs import overrides, spelled
-from anftrace.engines._shared.symbols import Dim
+from anftrace.checking.inputs import overrides, spelled
+from anftrace.shapes.symbols import Dim
 
 Specs = Mapping[str, Value]
 _TRACER = Tracer(name="help")

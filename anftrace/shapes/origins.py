@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from anftrace import Facet, Origin, Value
-from anftrace.engines._shared.sizes import Size
+from anftrace.shapes.sizes import SAME, Size, Source
+
+_PRECEDENCE = {"+": 1, "-": 1, "x": 2, "//": 2, "/": 2, "%": 2}
 
 
 def tensor_origin(
@@ -14,11 +16,11 @@ def tensor_origin(
 ) -> Origin | None:
     """The origin of an axis, an element or the rank. The dtype is each engine's own business."""
     if isinstance(facet, tuple):
-        return elements[facet[1]].origin() if elements and facet[1] < len(elements) else None
+        return _origin(elements[facet[1]]) if elements and facet[1] < len(elements) else None
     if shape is None or facet in ("count", "dtype"):
         return None
     if isinstance(facet, int):
-        return shape[facet].origin() if facet < len(shape) else None
+        return _origin(shape[facet]) if facet < len(shape) else None
     # The rank follows the operands that give the result its axes. A list of sizes sets it anew.
     sources = [source for size in shape for source in size.sources()]
     givers = list(dict.fromkeys(operand for operand, part in sources if isinstance(part, int)))
@@ -30,3 +32,24 @@ def tensor_origin(
         return Origin()
     change = len(shape) - ranks[givers[0]]
     return Origin([(givers[0], "rank")], f"{{0}} {'+' if change > 0 else '-'} {abs(change)}")
+
+
+def _origin(size: Size) -> Origin:
+    sources = size.sources()
+    formula = _formula(size, {source: index for index, source in enumerate(sources)}, 0)
+    value = size.value if size.value is None or type(size.value) is int else str(size)
+    return Origin(sources, formula if sources and formula != "{0}" else None, value)
+
+
+def _formula(size: Size, slots: dict[Source, int], outer: int) -> str:
+    if size.source:
+        return f"{{{slots[size.source]}}}"
+    if not size.parts:
+        return str(size)
+    if size.operation in (SAME, ""):
+        return _formula(size.parts[0], slots, outer)
+    if (level := _PRECEDENCE.get(size.operation)) is None:
+        return f"{size.operation}({', '.join(_formula(part, slots, 0) for part in size.parts)})"
+    texts = [_formula(part, slots, level + (index > 0)) for index, part in enumerate(size.parts)]
+    text = f" {size.operation} ".join(texts)
+    return f"({text})" if level < outer else text

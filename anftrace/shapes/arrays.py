@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from anftrace.engines._shared.sizes import (
+from anftrace.shapes.sizes import (
     SAME,
     Clash,
     Shape,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anftrace.engines._shared.shapes import sliced
-from anftrace.engines._shared.sizes import Clash, Shape, Size, derived
+from anftrace.shapes.arrays import sliced
+from anftrace.shapes.sizes import Clash, Shape, Size, derived
 
 UNKNOWN_SLICE = object()
 

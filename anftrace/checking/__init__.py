@@ -1,0 +1,1 @@
+"""What an engine must offer, and all that anftrace does with one."""
