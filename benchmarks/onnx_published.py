@@ -23,7 +23,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 
 from anftrace.engines import onnx as engine
 from anftrace.engines.onnx.checking import Job
-from anftrace.engines.onnx.model import load
+from anftrace.engines.onnx.file.model import load
 
 Feed = dict[str, Any]
 MINILM = "Xenova/all-MiniLM-L6-v2"

@@ -144,7 +144,7 @@ def _serve(pipe):
 def stated_shapes(model):
     """The shape that anftrace infers for each output."""
     from anftrace.engines.onnx.checking import Job
-    from anftrace.engines.onnx.model import load
+    from anftrace.engines.onnx.file.model import load
 
     job = Job(load(model), None, None)
     scope = job.walk(job.inputs, None)[1]

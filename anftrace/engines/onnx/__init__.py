@@ -61,7 +61,7 @@ def profile(
     Graph optimisation is off by default, since a fused kernel can't always be mapped back to a node.
     """
     require("onnx", "onnx", "onnxruntime", "tqdm")
-    from anftrace.engines.onnx import profiling
+    from anftrace.engines.onnx.profiler import profiling
 
     return profiling.profile(
         target, inputs, dims, data, runs, warmup, optimize=optimize, threads=threads, progress=progress

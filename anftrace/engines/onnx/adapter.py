@@ -1,4 +1,4 @@
-"""How reports read the ONNX engine's steps, sources and scopes."""
+"""How reports read the ONNX engine's instances, leaves and scopes."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterator
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
 from anftrace.checking.inputs import DYNAMIC_AXES
-from anftrace.engines.onnx.graph import Scope, Source, Step, Wire
-from anftrace.engines.onnx.locations import TextSpans, exported_from, module_path
-from anftrace.engines.onnx.model import Model
-from anftrace.engines.onnx.origins import origin_of
-from anftrace.engines.onnx.types import UNKNOWN, to_value
+from anftrace.engines.onnx.file.locations import TextSpans, exported_from, module_path
+from anftrace.engines.onnx.file.model import Model
+from anftrace.engines.onnx.inference.origins import origin_of
+from anftrace.engines.onnx.ir.graph import Instance, Leaf, Scope, Wire
+from anftrace.engines.onnx.ir.types import UNKNOWN, to_value
 
-Thing = Step | Source | Scope
+Thing = Instance | Leaf | Scope
 
 
 class OnnxAdapter(Adapter):
@@ -27,33 +27,33 @@ class OnnxAdapter(Adapter):
         return str(obj.graph.proto.name or "graph") if isinstance(obj, Scope) else str(obj.name)
 
     def op(self, obj: Thing, ctx: None) -> str | None:
-        if isinstance(obj, Step):
+        if isinstance(obj, Instance):
             return "constant" if obj.node.op_type == "Constant" and obj.outputs else obj.node.op_type
-        if isinstance(obj, Source) and obj.feed and obj.feed.axes is not None:
+        if isinstance(obj, Leaf) and obj.feed and obj.feed.axes is not None:
             return "slice"
-        return obj.op if isinstance(obj, Source) else None
+        return obj.op if isinstance(obj, Leaf) else None
 
     def scope(self, obj: Thing, ctx: None) -> str | None:
-        return module_path(obj.node) if isinstance(obj, Step) else None
+        return module_path(obj.node) if isinstance(obj, Instance) else None
 
     def location(self, obj: Thing, ctx: None) -> Location | None:
-        if isinstance(obj, Step):
+        if isinstance(obj, Instance):
             written = self._spans and self._spans.node((*obj.scope.graph.address, obj.position))
             return written or exported_from(obj.node, self._model.saved)
-        if self._spans and isinstance(obj, Source) and obj.op in ("input", "weight", "constant"):
+        if self._spans and isinstance(obj, Leaf) and obj.op in ("input", "weight", "constant"):
             return self._spans.declaration(obj.name)
         return None
 
     def value(self, obj: Thing, ctx: None) -> list[Value | None]:
-        if isinstance(obj, Source) and obj.op == "undefined":
+        if isinstance(obj, Leaf) and obj.op == "undefined":
             return [Value.opaque("not defined")]
-        types = obj.outputs if isinstance(obj, Step) else [obj.type] if isinstance(obj, Source) else []
+        types = obj.outputs if isinstance(obj, Instance) else [obj.type] if isinstance(obj, Leaf) else []
         return [to_value(type_) if type_.is_known or type_.shape is not None else None for type_ in types]
 
     def attributes(self, obj: Thing, ctx: None) -> dict[str, object]:
         if isinstance(obj, Scope) and obj.pass_number > 1:
             return {"pass": obj.pass_number}
-        if isinstance(obj, Source) and obj.declared:
+        if isinstance(obj, Leaf) and obj.declared:
             axes = [
                 str(axis) for axis, dim in enumerate(obj.declared.shape or ()) if not isinstance(dim, int)
             ]
@@ -61,10 +61,8 @@ class OnnxAdapter(Adapter):
         return {}
 
     def operands(self, obj: Thing, ctx: None) -> list[Ref]:
-        if not isinstance(obj, Step):
-            return (
-                [reference(wire) for wire in obj.feed.wires] if isinstance(obj, Source) and obj.feed else []
-            )
+        if not isinstance(obj, Instance):
+            return [reference(wire) for wire in obj.feed.wires] if isinstance(obj, Leaf) and obj.feed else []
         if obj.joined:
             return [reference(wire, name) for name, wire in obj.joined]
         address = *obj.scope.graph.address, obj.position
@@ -75,7 +73,7 @@ class OnnxAdapter(Adapter):
         ]
 
     def callees(self, obj: Thing, ctx: None) -> list[Scope]:
-        return list(obj.bodies) if isinstance(obj, Step) else []
+        return list(obj.bodies) if isinstance(obj, Instance) else []
 
     def parameters(self, obj: Thing, ctx: None) -> list[Ref]:
         if not isinstance(obj, Scope):
@@ -89,11 +87,13 @@ class OnnxAdapter(Adapter):
 
     def nodes(self, obj: Thing, ctx: None) -> Iterator[Ref]:
         if isinstance(obj, Scope):
-            for step, (_, _, _, outputs) in zip(obj.steps, obj.graph.nodes):
-                yield Ref(step, name=", ".join(map(str, filter(None, outputs))))
-            for position, node, inputs, outputs in obj.graph.nodes[len(obj.steps) :]:
+            for instance, (_, _, _, outputs) in zip(obj.instances, obj.graph.nodes):
+                yield Ref(instance, name=", ".join(map(str, filter(None, outputs))))
+            for position, node, inputs, outputs in obj.graph.nodes[len(obj.instances) :]:
                 wires = [(obj.find(name) or _pending(name)) if name else None for name in inputs]
-                yield Ref(Step(obj, position, node, wires), name=", ".join(map(str, filter(None, outputs))))
+                yield Ref(
+                    Instance(obj, position, node, wires), name=", ".join(map(str, filter(None, outputs)))
+                )
 
     def origin(self, ref: Ref, facet: Facet) -> Origin | None:
         return origin_of(ref.node, ref.output, facet)
@@ -103,10 +103,10 @@ def reference(wire: Wire, name: str | None = None, use: Location | None = None) 
     return Ref(wire[0], output=wire[1], name=name, use=use)
 
 
-def operand_number(step: Step, index: int) -> int:
+def operand_number(instance: Instance, index: int) -> int:
     """An input's place among the operands, which leave out the inputs that are not given."""
-    return index if step.joined else sum(wire is not None for wire in step.inputs[:index])
+    return index if instance.joined else sum(wire is not None for wire in instance.inputs[:index])
 
 
 def _pending(name: str) -> Wire:
-    return Source(name, "pending", UNKNOWN), 0, UNKNOWN
+    return Leaf(name, "pending", UNKNOWN), 0, UNKNOWN

@@ -17,13 +17,13 @@ from anftrace.checking.help import SECONDS_FOR_HELP, with_checked_help
 from anftrace.checking.inputs import Inputs, bind_specs, fill_symbols, note_if_overridden, overrides
 from anftrace.checking.reports import with_faults
 from anftrace.engines.onnx.adapter import reference
-from anftrace.engines.onnx.declarations import Trust
-from anftrace.engines.onnx.graph import Scope, Source
-from anftrace.engines.onnx.loading import refused_at_load
-from anftrace.engines.onnx.model import Model, load
-from anftrace.engines.onnx.probe import new_child
-from anftrace.engines.onnx.types import from_proto, from_value, to_value
-from anftrace.engines.onnx.walk import Walk
+from anftrace.engines.onnx.file.model import Model, load
+from anftrace.engines.onnx.inference.probe import new_child
+from anftrace.engines.onnx.ir.graph import Leaf, Scope
+from anftrace.engines.onnx.ir.types import from_proto, from_value, to_value
+from anftrace.engines.onnx.walking.declarations import Trust
+from anftrace.engines.onnx.walking.loading import refused_at_load
+from anftrace.engines.onnx.walking.walk import Walk
 
 
 class Job:
@@ -62,7 +62,7 @@ class Job:
         refused = functools.cache(lambda: refused_at_load(self.model))
         walk = Walk(self.model, collector, trust=trust, refused_at_load=refused, child=child)
         sources = [
-            Source(
+            Leaf(
                 name,
                 "input",
                 self._types[name] if value == self.declared[name] else from_value(value),

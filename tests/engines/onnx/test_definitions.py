@@ -6,7 +6,7 @@ from onnx import defs
 from onnx_text import check, inferred, model
 
 from anftrace.engines import onnx as engine
-from anftrace.engines.onnx.op import RULES
+from anftrace.engines.onnx.operators.op import RULES
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from onnx_text import inferred, model
 from anftrace import Value
 from anftrace._support.child import NoAnswer
 from anftrace.engines import onnx as engine
-from anftrace.engines.onnx.probe import new_child
-from anftrace.engines.onnx.types import from_value
+from anftrace.engines.onnx.inference.probe import new_child
+from anftrace.engines.onnx.ir.types import from_value
 
 Q = "f32[] u8[]"
 # Each is an operator with its attributes, its operands (`-` leaves one out), and how many results it has.

@@ -9,7 +9,7 @@ import anftrace
 from anftrace import Ref
 from anftrace.engines import onnx
 from anftrace.engines.onnx.checking import Job
-from anftrace.engines.onnx.model import load
+from anftrace.engines.onnx.file.model import load
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from onnx_text import inferred, model
 
 from anftrace._support import child
 from anftrace.engines import onnx as engine
-from anftrace.engines.onnx import probe, runtime
+from anftrace.engines.onnx.inference import probe
+from anftrace.engines.onnx.operators import runtime
 
 DISTANCES = "y = com.microsoft.CDist(a, b)"
 

@@ -6,9 +6,9 @@ import pytest
 from onnx import defs
 from onnx_text import model
 
-from anftrace.engines.onnx import infer
-from anftrace.engines.onnx.schema import find_signature
-from anftrace.engines.onnx.types import Type
+from anftrace.engines.onnx.inference import infer
+from anftrace.engines.onnx.ir.types import Type
+from anftrace.engines.onnx.operators.schema import find_signature
 
 SHAPES = [(), (1,), (3,), ("N",), (2, 3), (3, 1), ("N", 3), (None, 1), (1, "M", 3)]
 LISTS = [

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from anftrace.engines.onnx.op import RULES, Rule
+from anftrace.engines.onnx.operators.op import RULES, Rule
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")

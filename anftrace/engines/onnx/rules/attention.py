@@ -1,6 +1,6 @@
 """Attention, rotary embeddings and the key-value cache."""
 
-from anftrace.engines.onnx.op import Op, Output, rule
+from anftrace.engines.onnx.operators.op import Op, Output, rule
 from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, same, stretch
 
 

@@ -1,6 +1,6 @@
 """The operators of classical machine learning."""
 
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.shapes import Clash, Shape, Size, same
 
 

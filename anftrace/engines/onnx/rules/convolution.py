@@ -1,6 +1,6 @@
 """Convolutions."""
 
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, pads_to_same, per_axis, slid
 from anftrace.shapes import Clash, Shape, Size, Unknown, also_from, divisible, product, same, show
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from anftrace.engines.onnx.op import Known, Op, Output, rule
-from anftrace.engines.onnx.types import FLOATS, INTEGERS, is_small
+from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, is_small
+from anftrace.engines.onnx.operators.op import Known, Op, Output, rule
 from anftrace.shapes import Clash, Shape, Size, also_from, axis_in, broadcast, derived, stretch, symbols
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.shapes import Clash, Shape, Size, Unknown, derived, distinct_axes, product, same
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from anftrace import shapes
-from anftrace.engines.onnx.op import Known, Op, flat, rule
+from anftrace.engines.onnx.operators.op import Known, Op, flat, rule
 from anftrace.shapes import Clash, Shape, Size, Unknown, also_from, axis_in, derived, same, show
 
 _TO_THE_END = 2**31 - 1

@@ -3,8 +3,8 @@
 import numpy as np
 
 from anftrace import shapes
-from anftrace.engines.onnx.op import Known, Op, Output, flat, rule
-from anftrace.engines.onnx.types import is_small
+from anftrace.engines.onnx.ir.types import is_small
+from anftrace.engines.onnx.operators.op import Known, Op, Output, flat, rule
 from anftrace.shapes import (
     Clash,
     Shape,

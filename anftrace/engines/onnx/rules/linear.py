@@ -1,7 +1,7 @@
 """Matrix products."""
 
 from anftrace import shapes
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.shapes import Shape, same
 
 

@@ -4,8 +4,8 @@ import math
 
 from onnx import TensorProto
 
-from anftrace.engines.onnx.op import Known, Op, rule
-from anftrace.engines.onnx.types import from_tensor, is_small
+from anftrace.engines.onnx.ir.types import from_tensor, is_small
+from anftrace.engines.onnx.operators.op import Known, Op, rule
 from anftrace.shapes import Clash, Shape, Size, axis_in, derived, product
 
 

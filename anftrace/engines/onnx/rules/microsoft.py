@@ -3,7 +3,7 @@
 import functools
 
 from anftrace import shapes
-from anftrace.engines.onnx.op import Op, Output, rule
+from anftrace.engines.onnx.operators.op import Op, Output, rule
 from anftrace.engines.onnx.rules.convolution import convolve
 from anftrace.engines.onnx.rules.linear import gemm
 from anftrace.engines.onnx.rules.normalisation import layer_norm

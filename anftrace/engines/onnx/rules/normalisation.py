@@ -1,6 +1,6 @@
 """Normalisations, whose parameters must fit the axes that they scale."""
 
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, product, stretch
 
 

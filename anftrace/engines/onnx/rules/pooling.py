@@ -1,6 +1,6 @@
 """Pooling."""
 
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, slid
 from anftrace.shapes import Clash, Shape, Size, same, show
 

@@ -1,7 +1,7 @@
 """Quantisation, whose scales and zero points go by tensor, by axis or by block."""
 
 from anftrace import shapes
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.shapes import Clash, Shape, Size, product, same
 
 

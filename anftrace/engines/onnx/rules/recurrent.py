@@ -1,6 +1,6 @@
 """RNN, GRU and LSTM."""
 
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.shapes import Clash, Shape, Size
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -1,8 +1,8 @@
 """Operators that fold axes away."""
 
 from anftrace import shapes
-from anftrace.engines.onnx.op import Known, Op, Output, rule
-from anftrace.engines.onnx.types import INTEGERS
+from anftrace.engines.onnx.ir.types import INTEGERS
+from anftrace.engines.onnx.operators.op import Known, Op, Output, rule
 from anftrace.shapes import Clash, Shape, Size, Unknown, derived, product, total
 
 

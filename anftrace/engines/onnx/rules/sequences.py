@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from anftrace import shapes
-from anftrace.engines.onnx.op import Known, Op, rule
-from anftrace.engines.onnx.types import item_rank
+from anftrace.engines.onnx.ir.types import item_rank
+from anftrace.engines.onnx.operators.op import Known, Op, rule
 from anftrace.shapes import Clash, Shape, Size, Unknown, agreed, axis_in, same, show, total
 
 _MOST_ITEMS = 256

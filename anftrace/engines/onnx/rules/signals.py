@@ -1,6 +1,6 @@
 """Fourier transforms."""
 
-from anftrace.engines.onnx.op import Op, rule
+from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.shapes import Clash, Shape, Size, Unknown, axis_in, derived, same, slide
 
 

@@ -1,6 +1,6 @@
 """What convolutions and pooling share: a window that slides over the spatial axes."""
 
-from anftrace.engines.onnx.op import Op
+from anftrace.engines.onnx.operators.op import Op
 from anftrace.shapes import Clash, Shape, Size, show, slide
 
 

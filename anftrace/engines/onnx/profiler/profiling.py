@@ -16,17 +16,18 @@ from anftrace import Collector, InputError, Report, Tracer, Value
 from anftrace._support.files import Path
 from anftrace.checking.inputs import Inputs, note_if_overridden, note_made_up, overrides, spelled
 from anftrace.checking.reports import with_faults
-from anftrace.engines.onnx import checking, kernels, running
+from anftrace.engines.onnx import checking
 from anftrace.engines.onnx.adapter import OnnxAdapter, Thing, reference
-from anftrace.engines.onnx.declarations import shapes_conflict
-from anftrace.engines.onnx.graph import Scope, Step
-from anftrace.engines.onnx.model import Model, load
-from anftrace.engines.onnx.probe import new_child
-from anftrace.engines.onnx.types import Type, to_value
+from anftrace.engines.onnx.file.model import Model, load
+from anftrace.engines.onnx.inference.probe import new_child
+from anftrace.engines.onnx.ir.graph import Instance, Scope
+from anftrace.engines.onnx.ir.types import Type, to_value
+from anftrace.engines.onnx.profiler import kernels, running
+from anftrace.engines.onnx.walking.declarations import shapes_conflict
 from anftrace.telemetry import Kernel, Profile, emit
 
 _OPEN_SIZES = (32, 64, 224, 256, 1)  # tried in turn for the sizes that are left open, except the batch
-Trail = tuple[Scope | Step, ...]  # the frames down to a step
+Trail = tuple[Scope | Instance, ...]  # the frames down to an instance
 
 
 class _TimedAdapter(OnnxAdapter):
@@ -35,7 +36,7 @@ class _TimedAdapter(OnnxAdapter):
         self.facts: dict[str, dict[str, object]] = {}
 
     def attributes(self, obj: Thing, ctx: None) -> dict[str, object]:
-        if isinstance(obj, Step) and obj.scope.pass_number == 1:
+        if isinstance(obj, Instance) and obj.scope.pass_number == 1:
             return self.facts.get(obj.name, {})
         return super().attributes(obj, ctx)
 
@@ -133,13 +134,13 @@ class _View:
         self.tracer = Tracer(self.adapter, name="onnx")
         self.trails: dict[str, list[Trail]] = {}
         for trail in _trails(self.scope, ()):
-            self.trails.setdefault(_step(trail).name, []).append(trail)
+            self.trails.setdefault(_instance(trail).name, []).append(trail)
 
     @contextlib.contextmanager
     def _at(self, trail: Trail) -> Iterator[None]:
         with contextlib.ExitStack() as frames:
             for entry in trail:
-                enter = self.tracer.enter_node if isinstance(entry, Step) else self.tracer.enter_evaluator
+                enter = self.tracer.enter_node if isinstance(entry, Instance) else self.tracer.enter_evaluator
                 frames.enter_context(enter(entry))
             yield
 
@@ -192,18 +193,18 @@ class _View:
         )
         if not trails:
             return Kernel(*measured, inputs=inputs, outputs=outputs)
-        step = _step(trails[0])
-        if (step.name, step.node.op_type) == (event.name, event.operator):
+        instance = _instance(trails[0])
+        if (instance.name, instance.node.op_type) == (event.name, event.operator):
             self._compare(timing, trails)
-            given = [to_value(wire[2]) for wire in step.inputs if wire]
+            given = [to_value(wire[2]) for wire in instance.inputs if wire]
             inputs = inputs if len(inputs) >= len(given) else tuple(given)  # Packed weights go unlisted.
-            outputs = outputs or tuple(map(to_value, step.outputs))  # So do sequences.
-        where = self.adapter.scope(step, None), self.adapter.location(step, None)
-        return Kernel(*measured, step.name, *where, inputs, outputs)
+            outputs = outputs or tuple(map(to_value, instance.outputs))  # So do sequences.
+        where = self.adapter.scope(instance, None), self.adapter.location(instance, None)
+        return Kernel(*measured, instance.name, *where, inputs, outputs)
 
     def _compare(self, timing: kernels.Timing, trails: Sequence[Trail]) -> None:
         """Flag a result that no pass through the node was inferred to give."""
-        passes = [[t for t, name in zip(s.outputs, s.node.output) if name] for s in map(_step, trails)]
+        passes = [[t for t, name in zip(s.outputs, s.node.output) if name] for s in map(_instance, trails)]
         for seen in timing.outputs:
             for index, value in enumerate(seen if len(seen) == len(passes[0]) else ()):
                 if all(shapes_conflict(types[index], Type(0, value.shape)) for types in passes):
@@ -212,13 +213,13 @@ class _View:
                         return self.collector.add(message, severity="warning", code="profile.shape")
 
 
-def _step(trail: Trail) -> Step:
-    assert isinstance(trail[-1], Step)
+def _instance(trail: Trail) -> Instance:
+    assert isinstance(trail[-1], Instance)
     return trail[-1]
 
 
 def _trails(scope: Scope, above: Trail) -> Iterator[Trail]:
-    for step in scope.steps:
-        yield (trail := (*above, scope, step))
-        for body in step.bodies:
+    for instance in scope.instances:
+        yield (trail := (*above, scope, instance))
+        for body in instance.bodies:
             yield from _trails(body, trail)

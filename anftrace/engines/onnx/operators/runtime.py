@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import NodeProto
 
-from anftrace.engines.onnx.schema import Signature, find_signature
+from anftrace.engines.onnx.operators.schema import Signature, find_signature
 
 # onnxruntime had these before the standard did, and its optimiser still writes them into old opsets.
 _EARLY = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")

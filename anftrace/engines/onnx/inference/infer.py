@@ -9,12 +9,9 @@ from onnx import NodeProto, TypeProto, checker, numpy_helper, shape_inference
 
 from anftrace._support.child import Child
 from anftrace.engines.onnx import rules
-from anftrace.engines.onnx.complaints import in_our_words
-from anftrace.engines.onnx.op import Known, Op, Output
-from anftrace.engines.onnx.probe import new_child, probe
-from anftrace.engines.onnx.runtime import RuntimeSignature
-from anftrace.engines.onnx.schema import Signature
-from anftrace.engines.onnx.types import (
+from anftrace.engines.onnx.inference.complaints import in_our_words
+from anftrace.engines.onnx.inference.probe import new_child, probe
+from anftrace.engines.onnx.ir.types import (
     UNKNOWN,
     Outcome,
     Type,
@@ -24,6 +21,9 @@ from anftrace.engines.onnx.types import (
     to_array,
     to_proto,
 )
+from anftrace.engines.onnx.operators.op import Known, Op, Output
+from anftrace.engines.onnx.operators.runtime import RuntimeSignature
+from anftrace.engines.onnx.operators.schema import Signature
 from anftrace.shapes import SAME, Clash, Size, Unknown, operator_code, symbols
 
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)

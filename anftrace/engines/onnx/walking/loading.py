@@ -7,18 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from anftrace.engines.onnx.graph import Address, Scope, Source, Step, Wire
-from anftrace.engines.onnx.infer import Inference
-from anftrace.engines.onnx.model import Model
-from anftrace.engines.onnx.types import Type, from_proto
-from anftrace.engines.onnx.walk import Walk
+from anftrace.engines.onnx.file.model import Model
+from anftrace.engines.onnx.inference.infer import Inference
+from anftrace.engines.onnx.ir.graph import Address, Instance, Leaf, Scope, Wire
+from anftrace.engines.onnx.ir.types import Type, from_proto
+from anftrace.engines.onnx.walking.walk import Walk
 from anftrace.shapes import Clash
 
 
 def refused_at_load(model: Model) -> set[Address]:
     graph, walk = model.proto.graph, _Loading(model)
     stored = {tensor.name for tensor in graph.initializer}
-    walk.run([Source(i.name, "input", from_proto(i.type)) for i in graph.input if i.name not in stored])
+    walk.run([Leaf(i.name, "input", from_proto(i.type)) for i in graph.input if i.name not in stored])
     return walk.refused
 
 
@@ -31,10 +31,10 @@ class _Loading(Walk):
         self.refused: set[Address] = set()
         self._is_blurred = False
 
-    def report(self, place: Step | Scope | None, clash: Clash, help: str | None = None) -> None:
+    def report(self, place: Instance | Scope | None, clash: Clash, help: str | None = None) -> None:
         # onnxruntime forgets a size that is declared otherwise, and with it all that follows from it.
         self._is_blurred |= clash.code == "declared.shape"
-        if isinstance(place, Step) and not self._is_blurred:
+        if isinstance(place, Instance) and not self._is_blurred:
             self.refused.add(place.address)
 
     def evaluate(self, scope: Scope, arguments: Mapping[str, Wire]) -> list[Wire]:
@@ -43,5 +43,5 @@ class _Loading(Walk):
             arguments = {name: (w[0], w[1], Type(w[2].dtype, shapes[name])) for name, w in arguments.items()}
         return super().evaluate(scope, arguments)
 
-    def control(self, step: Step) -> Sequence[Type]:
-        return [Type(type_.dtype) for type_ in super().control(step)]
+    def control(self, instance: Instance) -> Sequence[Type]:
+        return [Type(type_.dtype) for type_ in super().control(instance)]

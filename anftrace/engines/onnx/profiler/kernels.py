@@ -9,8 +9,8 @@ from typing import Any
 from onnx import ModelProto, NodeProto
 
 from anftrace import Value
-from anftrace.engines.onnx.locations import addressed_nodes
-from anftrace.engines.onnx.running import Recording
+from anftrace.engines.onnx.file.locations import addressed_nodes
+from anftrace.engines.onnx.profiler.running import Recording
 from anftrace.telemetry import ProfileEvent
 
 _SUFFIX = "_kernel_time"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx import AttributeProto, TensorProto
 
-from anftrace.engines.onnx.model import Model
-from anftrace.engines.onnx.types import Type, from_tensor
+from anftrace.engines.onnx.file.model import Model
+from anftrace.engines.onnx.ir.types import Type, from_tensor
 from anftrace.shapes import Clash
 
 _LITERALS = {"int": TensorProto.INT64, "float": TensorProto.FLOAT, "string": TensorProto.STRING}

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
-from anftrace.engines.onnx.runtime import domain_of
-from anftrace.engines.onnx.schema import Signature
-from anftrace.engines.onnx.types import Type
+from anftrace.engines.onnx.ir.types import Type
+from anftrace.engines.onnx.operators.runtime import domain_of
+from anftrace.engines.onnx.operators.schema import Signature
 from anftrace.shapes import Clash, Shape, Size, Unknown, agreed, axes_of, differ, operator_code, show
 
 Array = np.ndarray[Any, Any]

@@ -20,10 +20,10 @@ import onnx.inliner
 from anftrace import InputError, Value
 from anftrace._support import files
 from anftrace._support.child import Child, NoAnswer
-from anftrace.engines.onnx.locations import TextSpans, addressed_nodes
-from anftrace.engines.onnx.model import Model
-from anftrace.engines.onnx.op import Array
-from anftrace.engines.onnx.types import from_value, to_proto
+from anftrace.engines.onnx.file.locations import TextSpans, addressed_nodes
+from anftrace.engines.onnx.file.model import Model
+from anftrace.engines.onnx.ir.types import from_value, to_proto
+from anftrace.engines.onnx.operators.op import Array
 from anftrace.telemetry import LogEvent, Severity, Source, StatusCode, emit, log
 
 _MAX_INPUT_BYTES = 8 << 30

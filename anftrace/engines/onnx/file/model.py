@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from anftrace import InputError
 from anftrace._support.files import Path, read_bytes, read_text
-from anftrace.engines.onnx.types import ONNX_NAMES, Type, from_tensor, is_small
+from anftrace.engines.onnx.ir.types import ONNX_NAMES, Type, from_tensor, is_small
 from anftrace.shapes import Clash
 
 MAX_NESTING = 100

@@ -12,9 +12,9 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from anftrace._support.child import Child, NoAnswer
-from anftrace.engines.onnx.complaints import in_our_words
-from anftrace.engines.onnx.runtime import domain_of
-from anftrace.engines.onnx.types import FLOATS, INTEGERS, ONNX_NAMES, Outcome, Type, to_array, to_proto
+from anftrace.engines.onnx.inference.complaints import in_our_words
+from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, ONNX_NAMES, Outcome, Type, to_array, to_proto
+from anftrace.engines.onnx.operators.runtime import domain_of
 from anftrace.shapes import Clash
 from anftrace.shapes.symbols import Dim
 

@@ -11,8 +11,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from anftrace import Location
 from anftrace._support.tracebacks import parse_traceback
-from anftrace.engines.onnx.graph import Address
-from anftrace.engines.onnx.model import Model
+from anftrace.engines.onnx.file.model import Model
+from anftrace.engines.onnx.ir.graph import Address
 
 _TOKEN = re.compile(r'#.*|"(?:[^"\\]|\\.)*+"|[\w.]+|=>|\S')
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}

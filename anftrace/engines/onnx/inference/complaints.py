@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from anftrace.engines.onnx.types import Type
+from anftrace.engines.onnx.ir.types import Type
 from anftrace.shapes import Clash, Source, operator_code
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
-from anftrace.engines.onnx.types import Type
+from anftrace.engines.onnx.ir.types import Type
 from anftrace.shapes import Clash
 
 # Of a graph or node in the model: a function's number, then node and attribute in turn.
@@ -95,7 +95,7 @@ def _reads(node: NodeProto) -> Iterator[str]:
             yield from (name for name in names if name not in own)
 
 
-Wire = tuple["Step | Source", int, Type]
+Wire = tuple["Instance | Leaf", int, Type]
 """A value: the node that makes it, which of its outputs it is, and its type. A plain tuple, for speed."""
 
 
@@ -107,7 +107,7 @@ class Feed(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Source:
+class Leaf:
     """A value that no node makes: an input, a weight, a constant, or the parameter of a body."""
 
     name: str
@@ -117,7 +117,7 @@ class Source:
     feed: Feed | None = None
 
 
-class Step:
+class Instance:
     """One node in one scope. Class-level defaults keep the common node cheap to make."""
 
     outputs: Sequence[Type] = ()
@@ -135,12 +135,12 @@ class Step:
     def address(self) -> Address:
         return *self.scope.graph.address, self.position
 
-    def follows(self, others: Container[Step]) -> bool:
+    def follows(self, others: Container[Instance]) -> bool:
         """Whether one of `others` lies a short way upstream."""
-        queue: list[Step | Source] = [self]
+        queue: list[Instance | Leaf] = [self]
         seen = set(queue)
         for node in itertools.islice(queue, _MAX_UPSTREAM):
-            feeds = (node.feeds or ()) if isinstance(node, Step) else filter(None, [node.feed])
+            feeds = (node.feeds or ()) if isinstance(node, Instance) else filter(None, [node.feed])
             for wire in (*getattr(node, "inputs", ()), *(wire for feed in feeds for wire in feed.wires)):
                 if wire and wire[0] not in seen:
                     if wire[0] in others:
@@ -166,7 +166,7 @@ class Scope:
     is_dead: bool = False
     pass_number: int = 1
     values: dict[str, Wire] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)
+    instances: list[Instance] = field(default_factory=list)
 
     def find(self, name: str) -> Wire | None:
         scope: Scope | None = self

@@ -8,68 +8,68 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import helper
 
-from anftrace.engines.onnx.declarations import shapes_conflict
-from anftrace.engines.onnx.graph import Feed, Scope, Source, Step, Wire
-from anftrace.engines.onnx.types import DTYPE_NUMBERS, UNKNOWN, Type, from_proto, spelling, to_proto, widen
+from anftrace.engines.onnx.ir.graph import Feed, Instance, Leaf, Scope, Wire
+from anftrace.engines.onnx.ir.types import DTYPE_NUMBERS, UNKNOWN, Type, from_proto, spelling, to_proto, widen
+from anftrace.engines.onnx.walking.declarations import shapes_conflict
 from anftrace.shapes import Clash, Size, axis_in, same
 
 if TYPE_CHECKING:
-    from anftrace.engines.onnx.walk import Walk
+    from anftrace.engines.onnx.walking.walk import Walk
 
 _MAX_EXACT_PASSES = 16
 
 
-def branch(walk: Walk, step: Step) -> Sequence[Type]:
-    taken = _scalar(step, 0, "the condition")
-    count = len(step.node.output)
+def branch(walk: Walk, instance: Instance) -> Sequence[Type]:
+    taken = _scalar(instance, 0, "the condition")
+    count = len(instance.node.output)
     arms: list[list[tuple[str, Wire]]] = []
     for name, runs_if in (("then_branch", True), ("else_branch", False)):
-        scope = _body(step, name, 0, count, is_dead=taken is not None and bool(taken) != runs_if)
-        arms.append(list(zip(scope.graph.outputs, _run(walk, step, scope, []))))
+        scope = _body(instance, name, 0, count, is_dead=taken is not None and bool(taken) != runs_if)
+        arms.append(list(zip(scope.graph.outputs, _run(walk, instance, scope, []))))
     for then, otherwise in zip(*arms):
-        _join(step, then, otherwise, "the branches give different dtypes")
+        _join(instance, then, otherwise, "the branches give different dtypes")
     live = arms if taken is None else [arms[0 if taken else 1]]
-    step.feeds = [Feed([wire for _, wire in results]) for results in zip(*live)]
-    return [widen(feed.wires[0][2], feed.wires[-1][2]) for feed in step.feeds]
+    instance.feeds = [Feed([wire for _, wire in results]) for results in zip(*live)]
+    return [widen(feed.wires[0][2], feed.wires[-1][2]) for feed in instance.feeds]
 
 
-def loop(walk: Walk, step: Step) -> Sequence[Type]:
+def loop(walk: Walk, instance: Instance) -> Sequence[Type]:
     """Passes are exact while they are sure to happen and the state keeps changing; then it is widened."""
-    trips, going = _scalar(step, 0, "the trip count"), _scalar(step, 1, "the condition")
-    has_condition = len(step.inputs) > 1 and step.inputs[1] is not None
-    state = initial = [_required(wire) for wire in step.inputs[2:]]
-    if len(step.node.output) < len(state):
+    trips, going = _scalar(instance, 0, "the trip count"), _scalar(instance, 1, "the condition")
+    has_condition = len(instance.inputs) > 1 and instance.inputs[1] is not None
+    state = initial = [_required(wire) for wire in instance.inputs[2:]]
+    if len(instance.node.output) < len(state):
         raise Clash(
-            f"Loop carries {len(state)} values but has {len(step.node.output)} outputs", code="node.arity"
+            f"Loop carries {len(state)} values but has {len(instance.node.output)} outputs", code="node.arity"
         )
     never_runs = going is False or (trips is not None and trips <= 0)
     is_sure = going is True or not has_condition
     is_exact, errors = True, walk.errors
     earlier: list[tuple[str, Wire]] = []
     while True:
-        scope = _body(step, "body", 2 + len(state), 1 + len(step.node.output), is_dead=never_runs)
+        scope = _body(instance, "body", 2 + len(state), 1 + len(instance.node.output), is_dead=never_runs)
         counter = _parameter(scope, 0, Type(DTYPE_NUMBERS["i64"], _declared(scope, 0).shape))
         condition = _parameter(scope, 1, Type(DTYPE_NUMBERS["bool"], _declared(scope, 1).shape, None))
         arguments = [
             _parameter(scope, 2 + i, wire[2].without_values(), Feed([wire])) for i, wire in enumerate(state)
         ]
-        proceed, *results = _run(walk, step, scope, [counter, condition, *arguments])
+        proceed, *results = _run(walk, instance, scope, [counter, condition, *arguments])
         if proceed[2].dtype not in (0, DTYPE_NUMBERS["bool"]):
-            step.joined = [(scope.graph.outputs[0], proceed)]
+            instance.joined = [(scope.graph.outputs[0], proceed)]
             raise Clash(
                 f"the body's condition must be bool, not {proceed[2]}", (0, "dtype"), code="dtype.loop"
             )
         carried = results[: len(state)]
         scanned = list(zip(scope.graph.outputs[1:], results))[len(state) :]
         for before, after in zip(earlier, scanned) if is_exact else ():
-            _keep_shape(step, before, after, "a value that is stacked changes its shape between passes")
+            _keep_shape(instance, before, after, "a value that is stacked changes its shape between passes")
         earlier = scanned
         for before, after in zip(
             zip(scope.graph.inputs[2:], arguments), zip(scope.graph.outputs[1:], carried)
         ):
-            _join(step, before, after, "a carried value changes its dtype")
+            _join(instance, before, after, "a carried value changes its dtype")
         is_sure = is_sure and (not has_condition or _keeps_going(proceed, condition))
-        passes = len(step.bodies)
+        passes = len(instance.bodies)
         if (
             never_runs
             or walk.errors > errors
@@ -85,22 +85,22 @@ def loop(walk: Walk, step: Step) -> Sequence[Type]:
         state = carried if is_exact else [(wire[0], wire[1], type_) for wire, type_ in zip(state, widened)]
     length = max(trips, 0) if trips is not None and is_sure else None
     stacked = [_stacked(wire, 0, length) for wire in results[len(state) :]]
-    step.feeds = [*(Feed([wire]) for wire in final), *(feed for _, feed in stacked)]
+    instance.feeds = [*(Feed([wire]) for wire in final), *(feed for _, feed in stacked)]
     outputs = [*(wire[2] for wire in final), *(type_ for type_, _ in stacked)]
     return outputs if walk.errors == errors else [Type(type_.dtype) for type_ in outputs]
 
 
-def scan(walk: Walk, step: Step) -> Sequence[Type]:
-    attributes = {a.name: helper.get_attribute_value(a) for a in step.node.attribute}
+def scan(walk: Walk, instance: Instance) -> Sequence[Type]:
+    attributes = {a.name: helper.get_attribute_value(a) for a in instance.node.attribute}
     # Opset 8 puts a list of lengths before the operands, and a batch axis before each one's own.
-    is_batched = step.scope.opsets[""] < 9
-    wires = [_required(wire) for wire in step.inputs[is_batched:]]
+    is_batched = instance.scope.opsets[""] < 9
+    wires = [_required(wire) for wire in instance.inputs[is_batched:]]
     carried = len(wires) - attributes["num_scan_inputs"]
-    if not 0 <= carried < len(wires) or len(step.node.output) < carried:
+    if not 0 <= carried < len(wires) or len(instance.node.output) < carried:
         raise Clash(
             f"num_scan_inputs can't be {len(wires) - carried} with {len(wires)} inputs", code="node.attribute"
         )
-    scope = _body(step, "body", len(wires), len(step.node.output))
+    scope = _body(instance, "body", len(wires), len(instance.node.output))
     length, arguments = Size(None), []
     for index, wire in enumerate(wires):
         operand, shape = index + is_batched, wire[2].shape
@@ -123,10 +123,10 @@ def scan(walk: Walk, step: Step) -> Sequence[Type]:
             message = f"the body declares `{scope.graph.inputs[index]}` as {declared}, but is given {type_}"
             raise Clash(message, (operand, "rank" if has_other_rank else "count"))
         arguments.append(_parameter(scope, index, type_, Feed([wire], axes)))
-    results = _run(walk, step, scope, arguments)
+    results = _run(walk, instance, scope, arguments)
     for before, after in zip(zip(scope.graph.inputs, arguments[:carried]), zip(scope.graph.outputs, results)):
-        _join(step, before, after, "a state changes its dtype")
-        _keep_shape(step, before, after, "a state changes its shape")
+        _join(instance, before, after, "a state changes its dtype")
+        _keep_shape(instance, before, after, "a state changes its shape")
     stacked = [
         _stacked(wire, _item(attributes, "scan_output_axes", index), length.value)
         for index, wire in enumerate(results[carried:])
@@ -135,59 +135,62 @@ def scan(walk: Walk, step: Step) -> Sequence[Type]:
     if is_batched:
         batch = (wires[-1][2].shape or (None,))[0]
         return outputs + [Type(t.dtype, None if t.shape is None else (batch, *t.shape)) for t, _ in stacked]
-    step.feeds = [*(Feed([wire]) for wire in wires[:carried]), *(feed for _, feed in stacked)]
+    instance.feeds = [*(Feed([wire]) for wire in wires[:carried]), *(feed for _, feed in stacked)]
     return outputs + [type_ for type_, _ in stacked]
 
 
-def sequence_map(walk: Walk, step: Step) -> Sequence[Type]:
-    scope = _body(step, "body", len(step.inputs), len(step.node.output))
-    types = [_required(wire)[2] for wire in step.inputs]
+def sequence_map(walk: Walk, instance: Instance) -> Sequence[Type]:
+    scope = _body(instance, "body", len(instance.inputs), len(instance.node.output))
+    types = [_required(wire)[2] for wire in instance.inputs]
     items = [from_proto(to_proto(t).sequence_type.elem_type) if t.container else t for t in types]
     arguments = [_parameter(scope, index, item) for index, item in enumerate(items)]
-    results = _run(walk, step, scope, arguments)
+    results = _run(walk, instance, scope, arguments)
     return [from_proto(helper.make_sequence_type_proto(to_proto(wire[2]))) for wire in results]
 
 
 OPERATORS = {"If": branch, "Loop": loop, "Scan": scan, "SequenceMap": sequence_map}
 
 
-def _body(step: Step, name: str, inputs: int, outputs: int, *, is_dead: bool = False) -> Scope:
-    outer = step.scope
-    graph = outer.graph.child(step.position, next(a for a in step.node.attribute if a.name == name))
+def _body(instance: Instance, name: str, inputs: int, outputs: int, *, is_dead: bool = False) -> Scope:
+    outer = instance.scope
+    graph = outer.graph.child(instance.position, next(a for a in instance.node.attribute if a.name == name))
     initialized = {tensor.name for tensor in getattr(graph.proto, "initializer", ())}
     free_inputs = [name for name in graph.inputs if name not in initialized]
     for noun, has, needs in (("input", len(free_inputs), inputs), ("output", len(graph.outputs), outputs)):
         if has != needs:
             raise Clash(
-                f"`{name}` has {has} {noun}s, but this {step.node.op_type} needs {needs}", code="node.arity"
+                f"`{name}` has {has} {noun}s, but this {instance.node.op_type} needs {needs}",
+                code="node.arity",
             )
     scope = Scope(graph, outer.opsets, outer, outer.attributes, outer.omitted, outer.is_dead or is_dead)
-    step.bodies = [*step.bodies, scope]
-    scope.pass_number = len(step.bodies) if name == "body" else outer.pass_number
+    instance.bodies = [*instance.bodies, scope]
+    scope.pass_number = len(instance.bodies) if name == "body" else outer.pass_number
     return scope
 
 
-def _run(walk: Walk, step: Step, scope: Scope, arguments: Sequence[Wire]) -> list[Wire]:
+def _run(walk: Walk, instance: Instance, scope: Scope, arguments: Sequence[Wire]) -> list[Wire]:
     """Evaluate a body, and check how it treats the names around it."""
-    graph, outer = scope.graph, step.scope
+    graph, outer = scope.graph, instance.scope
     made = [name for _, _, _, outputs in graph.nodes for name in outputs if name]
     for name in made:
         if wire := outer.find(name):
             # onnxruntime minds only if the outer value comes first in an order of its own.
-            is_first = isinstance(wire[0], Source) or wire in step.inputs
+            is_first = isinstance(wire[0], Leaf) or wire in instance.inputs
             message = f"`{name}` is defined both in `{graph.proto.name}` and outside it"
-            walk.report(step, Clash(message, code="graph.redefined" if is_first else "spec.redefined"))
+            walk.report(instance, Clash(message, code="graph.redefined" if is_first else "spec.redefined"))
     results = walk.evaluate(scope, dict(zip(graph.inputs, arguments)))
     for name in graph.outputs:
         if name not in scope.values:
             message = f"`{graph.proto.name}` returns `{name}`, which belongs to the graph around it"
-            walk.report(step, Clash(message, code="graph.output"), "pass it through an Identity node")
+            walk.report(instance, Clash(message, code="graph.output"), "pass it through an Identity node")
     return results
 
 
-def _keep_shape(step: Step, before: tuple[str, Wire], after: tuple[str, Wire], complaint: str) -> None:
+def _keep_shape(
+    instance: Instance, before: tuple[str, Wire], after: tuple[str, Wire], complaint: str
+) -> None:
     if shapes_conflict(before[1][2], after[1][2]):
-        step.joined = before, after
+        instance.joined = before, after
         raise Clash(f"{complaint}: {before[1][2]} vs {after[1][2]}", (0, "count"), (1, "count"))
 
 
@@ -199,16 +202,16 @@ def _parameter(scope: Scope, index: int, type_: Type, feed: Feed | None = None) 
     name, declared = scope.graph.inputs[index], _declared(scope, index)
     if declared.dtype and type_.dtype and declared.dtype != type_.dtype:
         raise Clash(f"the body declares `{name}` as {declared}, but is given {type_}", code="declared.dtype")
-    return Source(name, "parameter", type_, feed=feed), 0, type_
+    return Leaf(name, "parameter", type_, feed=feed), 0, type_
 
 
 def _required(wire: Wire | None) -> Wire:
-    return wire or (Source("", "undefined", UNKNOWN), 0, UNKNOWN)
+    return wire or (Leaf("", "undefined", UNKNOWN), 0, UNKNOWN)
 
 
-def _scalar(step: Step, operand: int, what: str) -> Any:
+def _scalar(instance: Instance, operand: int, what: str) -> Any:
     """The value of an operand that must hold one element, or None."""
-    type_ = _required(step.inputs[operand] if operand < len(step.inputs) else None)[2]
+    type_ = _required(instance.inputs[operand] if operand < len(instance.inputs) else None)[2]
     if math.prod(dim for dim in type_.shape or () if isinstance(dim, int)) != 1:
         raise Clash(f"{what} must be a single value, not {type_}", (operand, "count"))
     return type_.elements[0] if type_.elements and not isinstance(type_.elements[0], str) else None
@@ -216,17 +219,17 @@ def _scalar(step: Step, operand: int, what: str) -> Any:
 
 def _keeps_going(result: Wire, condition: Wire) -> bool:
     """Whether a body's condition is true, or is the one that it was given."""
-    while isinstance(result[0], Step) and result[0].node.op_type == "Identity" and any(result[0].inputs):
+    while isinstance(result[0], Instance) and result[0].node.op_type == "Identity" and any(result[0].inputs):
         result = _required(result[0].inputs[0])
     return result[0] is condition[0] or result[2].elements == (True,)
 
 
-def _join(step: Step, one: tuple[str, Wire], other: tuple[str, Wire], complaint: str) -> None:
+def _join(instance: Instance, one: tuple[str, Wire], other: tuple[str, Wire], complaint: str) -> None:
     a, b = one[1][2], other[1][2]
     # A value may go into an optional of its type.
     kinds = [spelling(type_).removeprefix("optional(").rstrip(")") for type_ in (a, b)]
     if kinds[0] != kinds[1] and not any("undefined" in kind for kind in kinds):
-        step.joined = one, other
+        instance.joined = one, other
         raise Clash(f"{complaint}: {a} vs {b}", (0, "dtype"), (1, "dtype"), code="dtype.join")
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from onnx import GraphProto
 
-from anftrace.engines.onnx.graph import Graph, Step
-from anftrace.engines.onnx.types import UNKNOWN, Type
+from anftrace.engines.onnx.ir.graph import Graph, Instance
+from anftrace.engines.onnx.ir.types import UNKNOWN, Type
 from anftrace.shapes import Clash
 
 # What is still meant to hold. Inputs that fill in open sizes outdate the shapes of values, but not what a
@@ -45,20 +45,20 @@ class Declarations:
         declared = self.of(graph).get(name, UNKNOWN)
         return declared if self.holds_shapes else Type(declared.dtype)
 
-    def compare(self, step: Step, output: int, declared: Type) -> Clash | None:
-        inferred = step.outputs[output]
+    def compare(self, instance: Instance, output: int, declared: Type) -> Clash | None:
+        inferred = instance.outputs[output]
         if inferred[:2] == declared[:2]:
             return None
         if inferred.dtype and declared.dtype and inferred.dtype != declared.dtype:
             code = "declared.dtype"
-        elif self.holds_shapes and step.scope.pass_number == 1 and shapes_conflict(declared, inferred):
+        elif self.holds_shapes and instance.scope.pass_number == 1 and shapes_conflict(declared, inferred):
             code = "declared.shape"
         else:
             return None
         # One stale declaration usually comes with a trail of others behind it.
-        follows = any(wire and (wire[0], code) in self._stale for wire in step.inputs)
-        self._stale.add((step, code))
-        message = f"`{step.node.output[output]}` is declared as {declared}, but inferred as {inferred}"
+        follows = any(wire and (wire[0], code) in self._stale for wire in instance.inputs)
+        self._stale.add((instance, code))
+        message = f"`{instance.node.output[output]}` is declared as {declared}, but inferred as {inferred}"
         return None if follows else Clash(message, code=code)
 
 

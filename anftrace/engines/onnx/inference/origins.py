@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anftrace import Facet, Origin, Ref
-from anftrace.engines.onnx.graph import Feed, Source, Step, Wire
-from anftrace.engines.onnx.infer import apply_rule
-from anftrace.engines.onnx.op import Op
-from anftrace.engines.onnx.runtime import signature_of
-from anftrace.engines.onnx.types import Type, to_value
+from anftrace.engines.onnx.inference.infer import apply_rule
+from anftrace.engines.onnx.ir.graph import Feed, Instance, Leaf, Wire
+from anftrace.engines.onnx.ir.types import Type, to_value
+from anftrace.engines.onnx.operators.op import Op
+from anftrace.engines.onnx.operators.runtime import signature_of
 from anftrace.shapes import Clash, tensor_origin
 
 
-def origin_of(node: Step | Source, output: int, facet: Facet) -> Origin | None:
+def origin_of(node: Instance | Leaf, output: int, facet: Facet) -> Origin | None:
     if facet == "count":
         return None
-    if isinstance(node, Source):
+    if isinstance(node, Leaf):
         if node.feed:
             return _fed(node.feed, facet)
         return _stored(node.type, facet) if node.op in ("input", "weight", "constant") else None
@@ -49,12 +49,12 @@ def _fed(feed: Feed, facet: Facet) -> Origin | None:
     return Origin([(_ref(wire), axis) for wire in feed.wires if axis is not None])
 
 
-def _computed(step: Step, output: int, facet: Facet) -> Origin | None:
+def _computed(instance: Instance, output: int, facet: Facet) -> Origin | None:
     """With the sources by their index among the node's inputs."""
-    signature = signature_of(step.node, step.scope.opsets)
+    signature = signature_of(instance.node, instance.scope.opsets)
     if signature is None:
         return None
-    types = [wire and wire[2] for wire in step.inputs]
+    types = [wire and wire[2] for wire in instance.inputs]
     if facet == "dtype":
         variable = signature.output(output).variable
         bound = [
@@ -64,7 +64,7 @@ def _computed(step: Step, output: int, facet: Facet) -> Origin | None:
         ]
         return Origin([(index, facet) for index in bound])
     try:
-        known = apply_rule(step.node, Op(step.node, types, signature, step.scope.opsets))[output]
+        known = apply_rule(instance.node, Op(instance.node, types, signature, instance.scope.opsets))[output]
     except Clash:
         return None
     operands = [type_ and to_value(type_) for type_ in types] if facet == "rank" else []

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from onnx import AttributeProto, NodeProto, defs
 
 from anftrace.checking.inputs import listed
-from anftrace.engines.onnx.types import DTYPE_NAMES, ONNX_NAMES, UNKNOWN, Type, spelling, to_value
+from anftrace.engines.onnx.ir.types import DTYPE_NAMES, ONNX_NAMES, UNKNOWN, Type, spelling, to_value
 from anftrace.shapes import Clash
 
 _TENSORS = {f"tensor({name})": number for number, name in ONNX_NAMES.items()}

@@ -11,18 +11,21 @@ from onnx import GraphProto
 from anftrace import Collector, InputError, Tracer
 from anftrace._support.child import Child
 from anftrace.checking.inputs import did_you_mean
-from anftrace.engines.onnx import constants, control, functions, rules, runtime
+from anftrace.engines.onnx import rules
 from anftrace.engines.onnx.adapter import OnnxAdapter, operand_number
-from anftrace.engines.onnx.declarations import Declarations, Trust
-from anftrace.engines.onnx.graph import Address, Graph, Scope, Source, Step, Wire
-from anftrace.engines.onnx.infer import Inference
-from anftrace.engines.onnx.model import MAX_NESTING, Model
-from anftrace.engines.onnx.schema import Signature, find_signature, newest_opsets
-from anftrace.engines.onnx.types import UNKNOWN, Outcome, Type
+from anftrace.engines.onnx.file import constants
+from anftrace.engines.onnx.file.model import MAX_NESTING, Model
+from anftrace.engines.onnx.inference.infer import Inference
+from anftrace.engines.onnx.ir.graph import Address, Graph, Instance, Leaf, Scope, Wire
+from anftrace.engines.onnx.ir.types import UNKNOWN, Outcome, Type
+from anftrace.engines.onnx.operators import runtime
+from anftrace.engines.onnx.operators.schema import Signature, find_signature, newest_opsets
+from anftrace.engines.onnx.walking import control, functions
+from anftrace.engines.onnx.walking.declarations import Declarations, Trust
 from anftrace.shapes import Clash, operator_code
 
 _WALKED = {"Constant", *control.OPERATORS}  # never worth remembering by the tensors and graphs that they hold
-_MAX_STEPS = 3_000_000
+_MAX_INSTANCES = 3_000_000
 _TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.")
 
 
@@ -48,21 +51,21 @@ class Walk:
         self._functions = {(f.domain, f.name, f.overload): n for n, f in enumerate(model.proto.functions)}
         self._function_graphs: dict[int, Graph] = {}
         self._outcomes: dict[Hashable, dict[Hashable, Outcome]] = {}
-        self._unreadable: dict[Source, Clash] = {}
+        self._unreadable: dict[Leaf, Clash] = {}
         self._reported: set[Hashable] = set()
-        self._faulty: dict[str, set[Step]] = {}
+        self._faulty: dict[str, set[Instance]] = {}
         self.active: list[Graph] = []
-        self._steps = 0
+        self._instances = 0
 
-    def run(self, inputs: Sequence[Source], *, keep: bool = True) -> Scope:
+    def run(self, inputs: Sequence[Leaf], *, keep: bool = True) -> Scope:
         # All that a walk makes stays alive until its end, so collecting meanwhile only rescans it.
         collects = gc.isenabled()
         gc.disable()
         try:
             scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
-            self.evaluate(scope, {source.name: (source, 0, source.type) for source in inputs})
-            if not keep:  # The steps and their scope form cycles, which would be left to the collector.
-                for record in (scope.values, scope.steps, scope.graph.nodes):
+            self.evaluate(scope, {leaf.name: (leaf, 0, leaf.type) for leaf in inputs})
+            if not keep:  # The instances and their scope form cycles, which would be left to the collector.
+                for record in (scope.values, scope.instances, scope.graph.nodes):
                     record.clear()
         finally:
             if collects:
@@ -71,21 +74,21 @@ class Walk:
                 self.inference.child.close()
         return scope
 
-    def report(self, place: Step | Scope | None, clash: Clash, help: str | None = None) -> None:
+    def report(self, place: Instance | Scope | None, clash: Clash, help: str | None = None) -> None:
         """Say it once for each place in the file. With no place, once in the model."""
         code = clash.code or "shape"
-        scope = place.scope if isinstance(place, Step) else place
+        scope = place.scope if isinstance(place, Instance) else place
         severity: Literal["error", "warning", "note"] = "warning" if code.startswith(_TOLERATED) else "error"
         notes = []
         if code.startswith("undecided"):
             severity = "note"
         elif scope and scope.is_dead and code.startswith(("shape", "rank", "index")):
-            if isinstance(place, Step) and place.address in self._refused_at_load():
+            if isinstance(place, Instance) and place.address in self._refused_at_load():
                 notes.append("with these inputs this is never run, but onnxruntime refuses to load it")
             else:
                 severity = "warning"
                 notes.append("with these inputs this is never run")
-        if severity == "error" and isinstance(place, Step):
+        if severity == "error" and isinstance(place, Instance):
             # A wrong mask clashes in every layer, and is still one fault.
             alike = self._faulty.setdefault(str(clash), set())
             is_echo = bool(alike) and place.follows(alike)
@@ -102,14 +105,16 @@ class Walk:
             key, help = (None, None, code, severity), "give the sizes with --input or --dim to decide it"
         if self.collector and key not in self._reported:
             self._reported.add(key)
-            blame = [(operand_number(place, i), facet) for i, facet in clash.blame if isinstance(place, Step)]
+            blame = [
+                (operand_number(place, i), facet) for i, facet in clash.blame if isinstance(place, Instance)
+            ]
             self.collector.add(str(clash), severity=severity, code=code, blame=blame, help=help, notes=notes)
 
     def evaluate(self, scope: Scope, arguments: Mapping[str, Wire]) -> list[Wire]:
         graph, values = scope.graph, scope.values
-        self._steps += len(graph.nodes) + 1
-        if len(self.active) > MAX_NESTING or self._steps > _MAX_STEPS:
-            limits = f"{MAX_NESTING} nested graphs or {_MAX_STEPS:,} nodes"
+        self._instances += len(graph.nodes) + 1
+        if len(self.active) > MAX_NESTING or self._instances > _MAX_INSTANCES:
+            limits = f"{MAX_NESTING} nested graphs or {_MAX_INSTANCES:,} nodes"
             raise InputError(f"{self.model.path or 'the model'} unfolds past the limit of {limits}")
         if isinstance(graph.proto, GraphProto):
             self._add_initializers(graph.proto, values)
@@ -126,19 +131,19 @@ class Walk:
         values, faults, enter = scope.values, scope.graph.faults, self.tracer.enter_node
         outcomes = self._outcomes.setdefault(tuple(scope.opsets.items()), {})
         declared = self.declarations.of(scope.graph)
-        get, record, given = values.get, scope.steps.append, scope.attributes
+        get, record, given = values.get, scope.instances.append, scope.attributes
         for position, node, input_names, output_names in scope.graph.nodes:
             if given is not None:
                 node = functions.with_attributes(node, given)
             wires = list(map(get, input_names))
-            step = Step(scope, position, node, wires)
-            record(step)
-            with enter(step):
+            instance = Instance(scope, position, node, wires)
+            record(instance)
+            with enter(instance):
                 if None in wires or faults or self._unreadable:
-                    self._find_operands(step, input_names)
+                    self._find_operands(instance, input_names)
                 op_type, domain, attributes = node.op_type, node.domain, node.attribute
                 if op_type in _WALKED and not domain:
-                    outputs = self._constant(step) if op_type == "Constant" else self.control(step)
+                    outputs = self._constant(instance) if op_type == "Constant" else self.control(instance)
                 else:
                     parts: list[Hashable] = [op_type, domain]
                     for wire in wires:
@@ -150,40 +155,40 @@ class Walk:
                     key = tuple(parts)
                     outcome = outcomes.get(key)
                     if outcome is None or outcome.fault:
-                        outputs = self._operator(step, outcomes, key)
+                        outputs = self._operator(instance, outcomes, key)
                     else:
                         outputs = outcome.outputs
-                step.outputs = outputs
+                instance.outputs = outputs
                 for index, name in enumerate(output_names):
                     if name:
-                        values[name] = step, index, outputs[index]
+                        values[name] = instance, index, outputs[index]
                         if name in declared and (
-                            clash := self.declarations.compare(step, index, declared[name])
+                            clash := self.declarations.compare(instance, index, declared[name])
                         ):
-                            self.report(step, clash)
+                            self.report(instance, clash)
 
-    def _find_operands(self, step: Step, names: Sequence[str]) -> None:
-        fault = step.scope.graph.faults.get(step.position)
+    def _find_operands(self, instance: Instance, names: Sequence[str]) -> None:
+        fault = instance.scope.graph.faults.get(instance.position)
         stand_in = "pending" if fault and fault.code == "graph.cycle" else "undefined"
         missing = []
         for index, name in enumerate(names):
-            if name and step.inputs[index] is None and name not in step.scope.omitted:
-                found = step.scope.find(name)
-                step.inputs[index] = found or (Source(name, stand_in, UNKNOWN), 0, UNKNOWN)
+            if name and instance.inputs[index] is None and name not in instance.scope.omitted:
+                found = instance.scope.find(name)
+                instance.inputs[index] = found or (Leaf(name, stand_in, UNKNOWN), 0, UNKNOWN)
                 missing += [] if found else [name]
         if fault:
-            self.report(step, fault)
+            self.report(instance, fault)
         for name in missing if stand_in == "undefined" else ():
-            self._undefined(step, step.scope, name)
-        for wire in step.inputs:
-            if wire and isinstance(wire[0], Source) and wire[0] in self._unreadable:
+            self._undefined(instance, instance.scope, name)
+        for wire in instance.inputs:
+            if wire and isinstance(wire[0], Leaf) and wire[0] in self._unreadable:
                 self.report(None, self._unreadable.pop(wire[0]))
 
-    def _undefined(self, place: Step | Scope, scope: Scope, name: str) -> Wire:
-        what = "" if isinstance(place, Step) else "output "
+    def _undefined(self, place: Instance | Scope, scope: Scope, name: str) -> Wire:
+        what = "" if isinstance(place, Instance) else "output "
         hint = did_you_mean(str(name), map(str, scope.visible_names())) if self.errors < 50 else None
         self.report(place, Clash(f"{what}`{name}` is not defined", code="graph.undefined"), hint)
-        wire = scope.values[name] = Source(name, "undefined", UNKNOWN), 0, UNKNOWN
+        wire = scope.values[name] = Leaf(name, "undefined", UNKNOWN), 0, UNKNOWN
         return wire
 
     def _add_initializers(self, graph: GraphProto, values: dict[str, Wire]) -> None:
@@ -192,120 +197,128 @@ class Walk:
             is_constant = type_.elements is not None and (
                 type_.dtype in (6, 7, 9) or "." not in str(tensor.name)
             )
-            source = Source(tensor.name, "constant" if is_constant else "weight", type_)
-            values[source.name] = source, 0, type_
+            leaf = Leaf(tensor.name, "constant" if is_constant else "weight", type_)
+            values[leaf.name] = leaf, 0, type_
             if fault:
-                self._unreadable[source] = fault
+                self._unreadable[leaf] = fault
         for sparse in graph.sparse_initializer:
             type_ = Type(sparse.values.data_type, tuple(sparse.dims))
-            values[sparse.values.name] = Source(sparse.values.name, "weight", type_), 0, type_
+            values[sparse.values.name] = Leaf(sparse.values.name, "weight", type_), 0, type_
 
-    def control(self, step: Step) -> Sequence[Type]:
+    def control(self, instance: Instance) -> Sequence[Type]:
         try:
-            signature = self._signature(step)
+            signature = self._signature(instance)
             if signature is None:
-                return self._unknown(step)
-            _check_operands(step, signature)
-            return control.OPERATORS[step.node.op_type](self, step)
+                return self._unknown(instance)
+            _check_operands(instance, signature)
+            return control.OPERATORS[instance.node.op_type](self, instance)
         except Clash as clash:
-            return self._failed(step, clash)
+            return self._failed(instance, clash)
 
-    def _constant(self, step: Step) -> Sequence[Type]:
+    def _constant(self, instance: Instance) -> Sequence[Type]:
         try:
-            if signature := self._signature(step):
-                signature.check_form(step.node)
-            if len(step.node.attribute) != 1:
+            if signature := self._signature(instance):
+                signature.check_form(instance.node)
+            if len(instance.node.attribute) != 1:
                 raise Clash("Constant needs exactly one attribute", code="node.attribute")
         except Clash as clash:
-            return self._failed(step, clash)
-        type_, fault = constants.constant(self.model, step.node.attribute[0])
+            return self._failed(instance, clash)
+        type_, fault = constants.constant(self.model, instance.node.attribute[0])
         if fault:
-            self.report(step, fault)
+            self.report(instance, fault)
         return [type_]
 
-    def _operator(self, step: Step, outcomes: dict[Hashable, Outcome], key: Hashable) -> Sequence[Type]:
-        node = step.node
+    def _operator(
+        self, instance: Instance, outcomes: dict[Hashable, Outcome], key: Hashable
+    ) -> Sequence[Type]:
+        node = instance.node
         if key not in outcomes:
-            signature = self._signature(step)
+            signature = self._signature(instance)
             number = self._functions.get((node.domain, node.op_type, node.overload))
-            if number is not None or not (signature and _has_rule(step, signature)):
-                return self._call(step, number, signature)
-            types = [wire and wire[2] for wire in step.inputs]
-            outcomes[key] = self.inference.infer(node, types, signature, step.scope.opsets)
+            if number is not None or not (signature and _has_rule(instance, signature)):
+                return self._call(instance, number, signature)
+            types = [wire and wire[2] for wire in instance.inputs]
+            outcomes[key] = self.inference.infer(node, types, signature, instance.scope.opsets)
         outputs, fault = outcomes[key]
         if fault and fault.code == "undecided.operator":
-            return self._undecided(step, fault, outputs)
+            return self._undecided(instance, fault, outputs)
         if fault:
             fault.code = fault.code or operator_code(node.op_type)
-            self.report(step, fault)
+            self.report(instance, fault)
         return outputs
 
-    def _call(self, step: Step, number: int | None, signature: Signature | None) -> Sequence[Type]:
+    def _call(self, instance: Instance, number: int | None, signature: Signature | None) -> Sequence[Type]:
         """A node with no rule: one of the model's functions, or an operator that a function may define."""
         try:
             if number is not None:
                 if number not in self._function_graphs:
                     self._function_graphs[number] = Graph(self.model.proto.functions[number], (number,))
-                return functions.call(self, step, self._function_graphs[number])
+                return functions.call(self, instance, self._function_graphs[number])
             if signature is None:
-                return self._unknown(step)
-            dtypes = _check_operands(step, signature)
-            if body := functions.defining_body(step, signature):
-                return functions.call(self, step, body)
+                return self._unknown(instance)
+            dtypes = _check_operands(instance, signature)
+            if body := functions.defining_body(instance, signature):
+                return functions.call(self, instance, body)
         except Clash as clash:
-            return self._failed(step, clash)
-        message = f"operator `{_full_name(step)}` has no shape rule, so it was not checked"
-        return self._undecided(step, Clash(message, code="undecided.operator"), dtypes)
+            return self._failed(instance, clash)
+        message = f"operator `{_full_name(instance)}` has no shape rule, so it was not checked"
+        return self._undecided(instance, Clash(message, code="undecided.operator"), dtypes)
 
-    def _signature(self, step: Step) -> Signature | None:
-        if not step.scope.opsets.get(domain := runtime.domain_of(step.node)):
-            self._missing_opset(step, domain)
-        return runtime.signature_of(step.node, step.scope.opsets)
+    def _signature(self, instance: Instance) -> Signature | None:
+        if not instance.scope.opsets.get(domain := runtime.domain_of(instance.node)):
+            self._missing_opset(instance, domain)
+        return runtime.signature_of(instance.node, instance.scope.opsets)
 
-    def _failed(self, step: Step, clash: Clash) -> Sequence[Type]:
-        clash.code = clash.code or operator_code(step.node.op_type)
-        self.report(step, clash)
-        return [UNKNOWN] * len(step.node.output)
+    def _failed(self, instance: Instance, clash: Clash) -> Sequence[Type]:
+        clash.code = clash.code or operator_code(instance.node.op_type)
+        self.report(instance, clash)
+        return [UNKNOWN] * len(instance.node.output)
 
-    def _missing_opset(self, step: Step, domain: str) -> None:
-        version = step.scope.opsets[domain] = newest_opsets().get(domain, 1)
+    def _missing_opset(self, instance: Instance, domain: str) -> None:
+        version = instance.scope.opsets[domain] = newest_opsets().get(domain, 1)
         message = f"domain `{domain or 'ai.onnx'}` is used but not imported; version {version} is assumed"
         self.report(None, Clash(message, code="graph.opset"), "add it to the model's opset_import")
 
-    def _unknown(self, step: Step) -> Sequence[Type]:
-        node, domain = step.node, runtime.domain_of(step.node)
+    def _unknown(self, instance: Instance) -> Sequence[Type]:
+        node, domain = instance.node, runtime.domain_of(instance.node)
         message, code = (
-            f"operator `{_full_name(step)}` is unknown, so it was not checked",
+            f"operator `{_full_name(instance)}` is unknown, so it was not checked",
             "undecided.operator",
         )
         if runtime.is_missed(node):
-            message = f"operator `{_full_name(step)}` can't be checked without onnxruntime, which is missing"
+            message = (
+                f"operator `{_full_name(instance)}` can't be checked without onnxruntime, which is missing"
+            )
         elif domain in newest_opsets() and find_signature(node.op_type, domain, newest_opsets()[domain]):
-            message = f"{node.op_type} doesn't exist yet in the imported opset {step.scope.opsets[domain]}"
+            message = (
+                f"{node.op_type} doesn't exist yet in the imported opset {instance.scope.opsets[domain]}"
+            )
             code = "node.opset"
-        return self._undecided(step, Clash(message, code=code), [UNKNOWN] * len(node.output))
+        return self._undecided(instance, Clash(message, code=code), [UNKNOWN] * len(node.output))
 
-    def _undecided(self, step: Step, why: Clash, known: Sequence[Type]) -> Sequence[Type]:
+    def _undecided(self, instance: Instance, why: Clash, known: Sequence[Type]) -> Sequence[Type]:
         """Go on with what the model declares, where nothing better is known."""
-        help = "pip install 'anftrace[onnx]'" if runtime.is_missed(step.node) else None
-        self.report(None if why.code == "undecided.operator" else step, why, help)
-        assumed = [self.declarations.assume(step.scope.graph, name) for name in step.node.output]
+        help = "pip install 'anftrace[onnx]'" if runtime.is_missed(instance.node) else None
+        self.report(None if why.code == "undecided.operator" else instance, why, help)
+        assumed = [self.declarations.assume(instance.scope.graph, name) for name in instance.node.output]
         return [a if k.shape is None and a.is_known else k for k, a in zip(known, assumed)]
 
 
-def _has_rule(step: Step, signature: Signature) -> bool:
+def _has_rule(instance: Instance, signature: Signature) -> bool:
     is_theirs = signature.has_rule or isinstance(signature, runtime.RuntimeSignature)
-    return is_theirs or rules.find(step.node.domain, step.node.op_type) is not None
+    return is_theirs or rules.find(instance.node.domain, instance.node.op_type) is not None
 
 
-def _check_operands(step: Step, signature: Signature) -> list[Type]:
+def _check_operands(instance: Instance, signature: Signature) -> list[Type]:
     """Check a node against its signature, which also gives its results' dtypes."""
-    types = [wire and wire[2] for wire in step.inputs]
-    signature.check_form(step.node)
+    types = [wire and wire[2] for wire in instance.inputs]
+    signature.check_form(instance.node)
     bound = signature.bind(types)
-    return [Type(signature.dtype_of(signature.output(i), types, bound)) for i in range(len(step.node.output))]
+    return [
+        Type(signature.dtype_of(signature.output(i), types, bound)) for i in range(len(instance.node.output))
+    ]
 
 
-def _full_name(step: Step) -> str:
-    domain = runtime.domain_of(step.node)
-    return f"{domain}.{step.node.op_type}" if domain else step.node.op_type
+def _full_name(instance: Instance) -> str:
+    domain = runtime.domain_of(instance.node)
+    return f"{domain}.{instance.node.op_type}" if domain else instance.node.op_type

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto
 
-from anftrace.engines.onnx.graph import Feed, Graph, Scope, Step
-from anftrace.engines.onnx.runtime import domain_of
-from anftrace.engines.onnx.schema import Signature
-from anftrace.engines.onnx.types import UNKNOWN, Type, to_proto
+from anftrace.engines.onnx.ir.graph import Feed, Graph, Instance, Scope
+from anftrace.engines.onnx.ir.types import UNKNOWN, Type, to_proto
+from anftrace.engines.onnx.operators.runtime import domain_of
+from anftrace.engines.onnx.operators.schema import Signature
 from anftrace.shapes import Clash
 
 if TYPE_CHECKING:
-    from anftrace.engines.onnx.walk import Walk
+    from anftrace.engines.onnx.walking.walk import Walk
 
 DEFINITION = "definition"  # in the address of a body that is not in the model
 
 
-def call(walk: Walk, step: Step, graph: Graph) -> Sequence[Type]:
-    function, node = graph.proto, step.node
+def call(walk: Walk, instance: Instance, graph: Graph) -> Sequence[Type]:
+    function, node = graph.proto, instance.node
     assert isinstance(function, FunctionProto)
     if graph in walk.active:
         raise Clash(f"function `{function.name}` calls itself", code="graph.recursion")
@@ -29,25 +29,25 @@ def call(walk: Walk, step: Step, graph: Graph) -> Sequence[Type]:
         message = f"function `{function.name}` has {has}, not {len(node.input)} and {len(node.output)}"
         raise Clash(message, code="node.arity")
     attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
-    opsets = step.scope.opsets | imported(function.opset_import)
-    scope = Scope(graph, opsets, attributes=attributes, is_dead=step.scope.is_dead)
-    arguments = {name: wire for name, wire in zip(graph.inputs, step.inputs) if wire}
+    opsets = instance.scope.opsets | imported(function.opset_import)
+    scope = Scope(graph, opsets, attributes=attributes, is_dead=instance.scope.is_dead)
+    arguments = {name: wire for name, wire in zip(graph.inputs, instance.inputs) if wire}
     scope.omitted = frozenset(graph.inputs) - arguments.keys()
-    step.bodies = [scope]
+    instance.bodies = [scope]
     results = walk.evaluate(scope, arguments)[: len(node.output)]
-    step.feeds = [Feed([wire]) for wire in results]
+    instance.feeds = [Feed([wire]) for wire in results]
     return [wire[2] for wire in results]
 
 
-def defining_body(step: Step, signature: Signature) -> Graph | None:
+def defining_body(instance: Instance, signature: Signature) -> Graph | None:
     """The function that ONNX defines an operator by, made for this node where it depends on it."""
-    schema, node = signature.schema, step.node
-    opset = step.scope.opsets[domain_of(node)]
+    schema, node = signature.schema, instance.node
+    opset = instance.scope.opsets[domain_of(node)]
     try:
         if versions := [v for v in schema.function_opset_versions if v <= opset]:
             encoded = schema.get_function_with_opset_version(max(versions))
         elif versions := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:
-            types = [to_proto(wire[2] if wire else UNKNOWN).SerializeToString() for wire in step.inputs]
+            types = [to_proto(wire[2] if wire else UNKNOWN).SerializeToString() for wire in instance.inputs]
             encoded = schema.get_context_dependent_function_with_opset_version(
                 max(versions), node.SerializeToString(), types
             )
@@ -59,7 +59,7 @@ def defining_body(step: Step, signature: Signature) -> Graph | None:
     function.attribute_proto.extend(
         a.default_value for a in schema.attributes.values() if a.default_value.name
     )
-    return Graph(function, (*step.address, DEFINITION)) if function.node else None
+    return Graph(function, (*instance.address, DEFINITION)) if function.node else None
 
 
 def imported(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""Inferring one node, by our rule, ONNX's or a probe of onnxruntime, and where its results come from."""

@@ -1,0 +1,1 @@
+"""What the engine works on: types, graphs, and the record of a walk through them."""

@@ -1,0 +1,1 @@
+"""Walking a whole model: node by node, into control flow and functions, past each fault."""
