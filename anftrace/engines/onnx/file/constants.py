@@ -9,6 +9,7 @@ from anftrace.engines.onnx.ir.types import Type, from_tensor
 from anftrace.shapes import Clash
 
 _LITERALS = {"int": TensorProto.INT64, "float": TensorProto.FLOAT, "string": TensorProto.STRING}
+_SETTING_DTYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 
 
 def stored(model: Model, tensor: TensorProto) -> tuple[Type, Clash | None]:
@@ -22,6 +23,11 @@ def stored(model: Model, tensor: TensorProto) -> tuple[Type, Clash | None]:
     except Clash as clash:
         fault = clash
     return Type(tensor.data_type, tuple(dim if dim >= 0 else None for dim in tensor.dims)), fault
+
+
+def is_setting(tensor: TensorProto, type_: Type) -> bool:
+    """Whether an initializer is a constant, such as a shape, rather than a weight like `fc.bias`."""
+    return type_.elements is not None and (type_.dtype in _SETTING_DTYPES or "." not in str(tensor.name))
 
 
 def constant(model: Model, attribute: AttributeProto) -> tuple[Type, Clash | None]:

@@ -17,6 +17,7 @@ from anftrace.engines.onnx.ir.types import ONNX_NAMES, Type, from_tensor, is_sma
 from anftrace.shapes import Clash
 
 MAX_NESTING = 100
+MAX_VERSION = 2**31 - 1  # ONNX's library takes versions as C ints
 _MAX_PROTOBUF_BYTES = 2**31 - 1
 
 
@@ -79,7 +80,7 @@ def load(target: Path | onnx.ModelProto) -> Model:
         )
     imports = [*model.proto.opset_import, *(entry for f in model.proto.functions for entry in f.opset_import)]
     for version in (model.proto.ir_version, *(entry.version for entry in imports)):
-        if not 0 <= version < 2**31:
+        if not 0 <= version <= MAX_VERSION:
             raise InputError(f"{model.path or 'the model'} is damaged: {version} is no version of ONNX")
     return model
 

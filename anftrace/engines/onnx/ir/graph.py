@@ -14,6 +14,7 @@ from anftrace.shapes import Clash
 
 # Of a graph or node in the model: a function's number, then node and attribute in turn.
 Address = tuple[int | str, ...]
+DEFINITION = "definition"  # in the address of a body that defines an operator, and is not in the model
 _MAX_UPSTREAM = 2000
 _HOLDS_GRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 

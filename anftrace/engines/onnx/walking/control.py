@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnx import helper
 
 from anftrace.engines.onnx.ir.graph import Feed, Instance, Leaf, Scope, Wire
 from anftrace.engines.onnx.ir.types import DTYPE_NUMBERS, UNKNOWN, Type, from_proto, spelling, to_proto, widen
 from anftrace.engines.onnx.walking.declarations import shapes_conflict
+from anftrace.engines.onnx.walking.walker import Walker
 from anftrace.shapes import Clash, Size, axis_in, same
 
-if TYPE_CHECKING:
-    from anftrace.engines.onnx.walking.walk import Walk
-
 _MAX_EXACT_PASSES = 16
+_FIRST_UNBATCHED_SCAN = 9  # an opset
 
 
-def branch(walk: Walk, instance: Instance) -> Sequence[Type]:
+def branch(walk: Walker, instance: Instance) -> Sequence[Type]:
     taken = _scalar(instance, 0, "the condition")
     count = len(instance.node.output)
     arms: list[list[tuple[str, Wire]]] = []
@@ -33,7 +32,7 @@ def branch(walk: Walk, instance: Instance) -> Sequence[Type]:
     return [widen(feed.wires[0][2], feed.wires[-1][2]) for feed in instance.feeds]
 
 
-def loop(walk: Walk, instance: Instance) -> Sequence[Type]:
+def loop(walk: Walker, instance: Instance) -> Sequence[Type]:
     """Passes are exact while they are sure to happen and the state keeps changing; then it is widened."""
     trips, going = _scalar(instance, 0, "the trip count"), _scalar(instance, 1, "the condition")
     has_condition = len(instance.inputs) > 1 and instance.inputs[1] is not None
@@ -44,7 +43,7 @@ def loop(walk: Walk, instance: Instance) -> Sequence[Type]:
         )
     never_runs = going is False or (trips is not None and trips <= 0)
     is_sure = going is True or not has_condition
-    is_exact, errors = True, walk.errors
+    is_exact, errors = True, walk.faults.errors
     earlier: list[tuple[str, Wire]] = []
     while True:
         scope = _body(instance, "body", 2 + len(state), 1 + len(instance.node.output), is_dead=never_runs)
@@ -72,7 +71,7 @@ def loop(walk: Walk, instance: Instance) -> Sequence[Type]:
         passes = len(instance.bodies)
         if (
             never_runs
-            or walk.errors > errors
+            or walk.faults.errors > errors
             or (is_exact and passes == trips and (is_sure or going is True))
         ):
             final = initial if never_runs else carried
@@ -87,13 +86,13 @@ def loop(walk: Walk, instance: Instance) -> Sequence[Type]:
     stacked = [_stacked(wire, 0, length) for wire in results[len(state) :]]
     instance.feeds = [*(Feed([wire]) for wire in final), *(feed for _, feed in stacked)]
     outputs = [*(wire[2] for wire in final), *(type_ for type_, _ in stacked)]
-    return outputs if walk.errors == errors else [Type(type_.dtype) for type_ in outputs]
+    return outputs if walk.faults.errors == errors else [Type(type_.dtype) for type_ in outputs]
 
 
-def scan(walk: Walk, instance: Instance) -> Sequence[Type]:
+def scan(walk: Walker, instance: Instance) -> Sequence[Type]:
     attributes = {a.name: helper.get_attribute_value(a) for a in instance.node.attribute}
     # Opset 8 puts a list of lengths before the operands, and a batch axis before each one's own.
-    is_batched = instance.scope.opsets[""] < 9
+    is_batched = instance.scope.opsets[""] < _FIRST_UNBATCHED_SCAN
     wires = [_required(wire) for wire in instance.inputs[is_batched:]]
     carried = len(wires) - attributes["num_scan_inputs"]
     if not 0 <= carried < len(wires) or len(instance.node.output) < carried:
@@ -139,7 +138,7 @@ def scan(walk: Walk, instance: Instance) -> Sequence[Type]:
     return outputs + [type_ for type_, _ in stacked]
 
 
-def sequence_map(walk: Walk, instance: Instance) -> Sequence[Type]:
+def sequence_map(walk: Walker, instance: Instance) -> Sequence[Type]:
     scope = _body(instance, "body", len(instance.inputs), len(instance.node.output))
     types = [_required(wire)[2] for wire in instance.inputs]
     items = [from_proto(to_proto(t).sequence_type.elem_type) if t.container else t for t in types]
@@ -168,7 +167,7 @@ def _body(instance: Instance, name: str, inputs: int, outputs: int, *, is_dead: 
     return scope
 
 
-def _run(walk: Walk, instance: Instance, scope: Scope, arguments: Sequence[Wire]) -> list[Wire]:
+def _run(walk: Walker, instance: Instance, scope: Scope, arguments: Sequence[Wire]) -> list[Wire]:
     """Evaluate a body, and check how it treats the names around it."""
     graph, outer = scope.graph, instance.scope
     made = [name for _, _, _, outputs in graph.nodes for name in outputs if name]
@@ -177,12 +176,16 @@ def _run(walk: Walk, instance: Instance, scope: Scope, arguments: Sequence[Wire]
             # onnxruntime minds only if the outer value comes first in an order of its own.
             is_first = isinstance(wire[0], Leaf) or wire in instance.inputs
             message = f"`{name}` is defined both in `{graph.proto.name}` and outside it"
-            walk.report(instance, Clash(message, code="graph.redefined" if is_first else "spec.redefined"))
+            walk.faults.report(
+                instance, Clash(message, code="graph.redefined" if is_first else "spec.redefined")
+            )
     results = walk.evaluate(scope, dict(zip(graph.inputs, arguments)))
     for name in graph.outputs:
         if name not in scope.values:
             message = f"`{graph.proto.name}` returns `{name}`, which belongs to the graph around it"
-            walk.report(instance, Clash(message, code="graph.output"), "pass it through an Identity node")
+            walk.faults.report(
+                instance, Clash(message, code="graph.output"), "pass it through an Identity node"
+            )
     return results
 
 

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto
 
-from anftrace.engines.onnx.ir.graph import Feed, Graph, Instance, Scope
+from anftrace.engines.onnx.file.model import MAX_VERSION
+from anftrace.engines.onnx.ir.graph import DEFINITION, Feed, Graph, Instance, Scope
 from anftrace.engines.onnx.ir.types import UNKNOWN, Type, to_proto
 from anftrace.engines.onnx.operators.runtime import domain_of
 from anftrace.engines.onnx.operators.schema import Signature
+from anftrace.engines.onnx.walking.walker import Walker
 from anftrace.shapes import Clash
 
-if TYPE_CHECKING:
-    from anftrace.engines.onnx.walking.walk import Walk
 
-DEFINITION = "definition"  # in the address of a body that is not in the model
-
-
-def call(walk: Walk, instance: Instance, graph: Graph) -> Sequence[Type]:
+def call(walk: Walker, instance: Instance, graph: Graph) -> Sequence[Type]:
     function, node = graph.proto, instance.node
     assert isinstance(function, FunctionProto)
     if graph in walk.active:
@@ -64,7 +60,7 @@ def defining_body(instance: Instance, signature: Signature) -> Graph | None:
 
 def imported(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {
-        "" if entry.domain == "ai.onnx" else str(entry.domain): min(entry.version, 2**31 - 1)
+        "" if entry.domain == "ai.onnx" else str(entry.domain): min(entry.version, MAX_VERSION)
         for entry in imports
     }
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from typing import Literal
 
 from onnx import GraphProto
 
@@ -12,7 +11,7 @@ from anftrace import Collector, InputError, Tracer
 from anftrace._support.child import Child
 from anftrace.checking.inputs import did_you_mean
 from anftrace.engines.onnx import rules
-from anftrace.engines.onnx.adapter import OnnxAdapter, operand_number
+from anftrace.engines.onnx.adapter import OnnxAdapter
 from anftrace.engines.onnx.file import constants
 from anftrace.engines.onnx.file.model import MAX_NESTING, Model
 from anftrace.engines.onnx.inference.infer import Inference
@@ -22,11 +21,13 @@ from anftrace.engines.onnx.operators import runtime
 from anftrace.engines.onnx.operators.schema import Signature, find_signature, newest_opsets
 from anftrace.engines.onnx.walking import control, functions
 from anftrace.engines.onnx.walking.declarations import Declarations, Trust
+from anftrace.engines.onnx.walking.faults import Faults
 from anftrace.shapes import Clash, operator_code
 
-_WALKED = {"Constant", *control.OPERATORS}  # never worth remembering by the tensors and graphs that they hold
+# Their outcomes are not remembered, since the key would hold a whole tensor or graph.
+_NOT_REMEMBERED = {"Constant", *control.OPERATORS}
 _MAX_INSTANCES = 3_000_000
-_TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.")
+_MAX_HINTED_ERRORS = 50  # each search for a similar name reads all the names
 
 
 class Walk:
@@ -41,21 +42,26 @@ class Walk:
         refused_at_load: Callable[[], Container[Address]] = tuple,
         child: Child | None = None,
     ) -> None:
-        self._refused_at_load = refused_at_load
-        self.model, self.collector = model, collector
+        self.model = model
+        self.faults = Faults(collector, refused_at_load)
         self.tracer = Tracer(OnnxAdapter(model), name="onnx")
         self.inference = Inference(model.proto.ir_version, child=child)
         self._owns_child = child is None
         self.declarations = Declarations(self.inference.decode, trust)
-        self.errors = self.undecided = 0
         self._functions = {(f.domain, f.name, f.overload): n for n, f in enumerate(model.proto.functions)}
         self._function_graphs: dict[int, Graph] = {}
         self._outcomes: dict[Hashable, dict[Hashable, Outcome]] = {}
         self._unreadable: dict[Leaf, Clash] = {}
-        self._reported: set[Hashable] = set()
-        self._faulty: dict[str, set[Instance]] = {}
         self.active: list[Graph] = []
         self._instances = 0
+
+    @property
+    def errors(self) -> int:
+        return self.faults.errors
+
+    @property
+    def undecided(self) -> int:
+        return self.faults.undecided
 
     def run(self, inputs: Sequence[Leaf], *, keep: bool = True) -> Scope:
         # All that a walk makes stays alive until its end, so collecting meanwhile only rescans it.
@@ -73,42 +79,6 @@ class Walk:
             if self._owns_child:
                 self.inference.child.close()
         return scope
-
-    def report(self, place: Instance | Scope | None, clash: Clash, help: str | None = None) -> None:
-        """Say it once for each place in the file. With no place, once in the model."""
-        code = clash.code or "shape"
-        scope = place.scope if isinstance(place, Instance) else place
-        severity: Literal["error", "warning", "note"] = "warning" if code.startswith(_TOLERATED) else "error"
-        notes = []
-        if code.startswith("undecided"):
-            severity = "note"
-        elif scope and scope.is_dead and code.startswith(("shape", "rank", "index")):
-            if isinstance(place, Instance) and place.address in self._refused_at_load():
-                notes.append("with these inputs this is never run, but onnxruntime refuses to load it")
-            else:
-                severity = "warning"
-                notes.append("with these inputs this is never run")
-        if severity == "error" and isinstance(place, Instance):
-            # A wrong mask clashes in every layer, and is still one fault.
-            alike = self._faulty.setdefault(str(clash), set())
-            is_echo = bool(alike) and place.follows(alike)
-            alike.add(place)
-            if is_echo:
-                self.errors += 1
-                return
-        self.errors += severity == "error"
-        self.undecided += severity == "note"
-        key = (scope and scope.graph.address, getattr(place, "position", None), str(clash), severity)
-        if scope and functions.DEFINITION in (address := scope.graph.address):  # It is one node of the model.
-            key = (address[: address.index(functions.DEFINITION)], None, "", severity)
-        if code == "undecided.size":  # The first says enough, and the same flag decides them all.
-            key, help = (None, None, code, severity), "give the sizes with --input or --dim to decide it"
-        if self.collector and key not in self._reported:
-            self._reported.add(key)
-            blame = [
-                (operand_number(place, i), facet) for i, facet in clash.blame if isinstance(place, Instance)
-            ]
-            self.collector.add(str(clash), severity=severity, code=code, blame=blame, help=help, notes=notes)
 
     def evaluate(self, scope: Scope, arguments: Mapping[str, Wire]) -> list[Wire]:
         graph, values = scope.graph, scope.values
@@ -142,7 +112,7 @@ class Walk:
                 if None in wires or faults or self._unreadable:
                     self._find_operands(instance, input_names)
                 op_type, domain, attributes = node.op_type, node.domain, node.attribute
-                if op_type in _WALKED and not domain:
+                if op_type in _NOT_REMEMBERED and not domain:
                     outputs = self._constant(instance) if op_type == "Constant" else self.control(instance)
                 else:
                     parts: list[Hashable] = [op_type, domain]
@@ -165,7 +135,7 @@ class Walk:
                         if name in declared and (
                             clash := self.declarations.compare(instance, index, declared[name])
                         ):
-                            self.report(instance, clash)
+                            self.faults.report(instance, clash)
 
     def _find_operands(self, instance: Instance, names: Sequence[str]) -> None:
         fault = instance.scope.graph.faults.get(instance.position)
@@ -177,27 +147,28 @@ class Walk:
                 instance.inputs[index] = found or (Leaf(name, stand_in, UNKNOWN), 0, UNKNOWN)
                 missing += [] if found else [name]
         if fault:
-            self.report(instance, fault)
+            self.faults.report(instance, fault)
         for name in missing if stand_in == "undefined" else ():
             self._undefined(instance, instance.scope, name)
         for wire in instance.inputs:
             if wire and isinstance(wire[0], Leaf) and wire[0] in self._unreadable:
-                self.report(None, self._unreadable.pop(wire[0]))
+                self.faults.report(None, self._unreadable.pop(wire[0]))
 
     def _undefined(self, place: Instance | Scope, scope: Scope, name: str) -> Wire:
         what = "" if isinstance(place, Instance) else "output "
-        hint = did_you_mean(str(name), map(str, scope.visible_names())) if self.errors < 50 else None
-        self.report(place, Clash(f"{what}`{name}` is not defined", code="graph.undefined"), hint)
+        hint = (
+            did_you_mean(str(name), map(str, scope.visible_names()))
+            if self.errors < _MAX_HINTED_ERRORS
+            else None
+        )
+        self.faults.report(place, Clash(f"{what}`{name}` is not defined", code="graph.undefined"), hint)
         wire = scope.values[name] = Leaf(name, "undefined", UNKNOWN), 0, UNKNOWN
         return wire
 
     def _add_initializers(self, graph: GraphProto, values: dict[str, Wire]) -> None:
         for tensor in graph.initializer:
             type_, fault = constants.stored(self.model, tensor)
-            is_constant = type_.elements is not None and (
-                type_.dtype in (6, 7, 9) or "." not in str(tensor.name)
-            )
-            leaf = Leaf(tensor.name, "constant" if is_constant else "weight", type_)
+            leaf = Leaf(tensor.name, "constant" if constants.is_setting(tensor, type_) else "weight", type_)
             values[leaf.name] = leaf, 0, type_
             if fault:
                 self._unreadable[leaf] = fault
@@ -225,7 +196,7 @@ class Walk:
             return self._failed(instance, clash)
         type_, fault = constants.constant(self.model, instance.node.attribute[0])
         if fault:
-            self.report(instance, fault)
+            self.faults.report(instance, fault)
         return [type_]
 
     def _operator(
@@ -244,7 +215,7 @@ class Walk:
             return self._undecided(instance, fault, outputs)
         if fault:
             fault.code = fault.code or operator_code(node.op_type)
-            self.report(instance, fault)
+            self.faults.report(instance, fault)
         return outputs
 
     def _call(self, instance: Instance, number: int | None, signature: Signature | None) -> Sequence[Type]:
@@ -271,13 +242,13 @@ class Walk:
 
     def _failed(self, instance: Instance, clash: Clash) -> Sequence[Type]:
         clash.code = clash.code or operator_code(instance.node.op_type)
-        self.report(instance, clash)
+        self.faults.report(instance, clash)
         return [UNKNOWN] * len(instance.node.output)
 
     def _missing_opset(self, instance: Instance, domain: str) -> None:
         version = instance.scope.opsets[domain] = newest_opsets().get(domain, 1)
         message = f"domain `{domain or 'ai.onnx'}` is used but not imported; version {version} is assumed"
-        self.report(None, Clash(message, code="graph.opset"), "add it to the model's opset_import")
+        self.faults.report(None, Clash(message, code="graph.opset"), "add it to the model's opset_import")
 
     def _unknown(self, instance: Instance) -> Sequence[Type]:
         node, domain = instance.node, runtime.domain_of(instance.node)
@@ -299,7 +270,7 @@ class Walk:
     def _undecided(self, instance: Instance, why: Clash, known: Sequence[Type]) -> Sequence[Type]:
         """Go on with what the model declares, where nothing better is known."""
         help = "pip install 'anftrace[onnx]'" if runtime.is_missed(instance.node) else None
-        self.report(None if why.code == "undecided.operator" else instance, why, help)
+        self.faults.report(None if why.code == "undecided.operator" else instance, why, help)
         assumed = [self.declarations.assume(instance.scope.graph, name) for name in instance.node.output]
         return [a if k.shape is None and a.is_known else k for k, a in zip(known, assumed)]
 

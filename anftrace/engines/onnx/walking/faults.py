@@ -1,0 +1,81 @@
+"""How severe each clash of a walk is, and reporting it only once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable
+from typing import Literal
+
+from anftrace import Collector
+from anftrace.engines.onnx.adapter import operand_number
+from anftrace.engines.onnx.ir.graph import DEFINITION, Address, Instance, Scope
+from anftrace.shapes import Clash
+
+Place = Instance | Scope | None  # None stands for the model as a whole
+_Severity = Literal["error", "warning", "note"]
+
+# How codes begin: for faults that onnxruntime bears, and for those that it meets only by running a node.
+_TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.")
+_MET_BY_RUNNING = ("shape", "rank", "index")
+
+
+class Faults:
+    """What a walk has found. Without a collector it only counts."""
+
+    def __init__(
+        self, collector: Collector | None, refused_at_load: Callable[[], Container[Address]] = tuple
+    ) -> None:
+        self.errors = self.undecided = 0
+        self._collector, self._refused_at_load = collector, refused_at_load
+        self._reported: set[Hashable] = set()
+        self._failed_with: dict[str, set[Instance]] = {}  # by message
+
+    def report(self, place: Place, clash: Clash, help: str | None = None) -> None:
+        """Say it once for each place in the file, however often a loop or a call comes by."""
+        code = clash.code or "shape"
+        severity, notes = self._severity(place, code)
+        self.errors += severity == "error"
+        self.undecided += severity == "note"
+        if severity == "error" and isinstance(place, Instance) and self._is_echo(place, str(clash)):
+            return
+        key: Hashable = _identity(place, str(clash)), severity
+        if code == "undecided.size":  # The first says enough, and the same flag decides them all.
+            key, help = code, "give the sizes with --input or --dim to decide it"
+        if self._collector and key not in self._reported:
+            self._reported.add(key)
+            blame = [
+                (operand_number(place, i), facet) for i, facet in clash.blame if isinstance(place, Instance)
+            ]
+            self._collector.add(str(clash), severity=severity, code=code, blame=blame, help=help, notes=notes)
+
+    def _severity(self, place: Place, code: str) -> tuple[_Severity, list[str]]:
+        """The severity, with notes that explain it."""
+        if code.startswith("undecided"):
+            return "note", []
+        scope = _scope_of(place)
+        if scope and scope.is_dead and code.startswith(_MET_BY_RUNNING):
+            if isinstance(place, Instance) and place.address in self._refused_at_load():
+                return "error", ["with these inputs this is never run, but onnxruntime refuses to load it"]
+            return "warning", ["with these inputs this is never run"]
+        return "warning" if code.startswith(_TOLERATED) else "error", []
+
+    def _is_echo(self, instance: Instance, message: str) -> bool:
+        """Whether a node upstream failed alike. A wrong mask clashes in every layer, and is one fault."""
+        alike = self._failed_with.setdefault(message, set())
+        is_echo = bool(alike) and instance.follows(alike)
+        alike.add(instance)
+        return is_echo
+
+
+def _scope_of(place: Place) -> Scope | None:
+    return place.scope if isinstance(place, Instance) else place
+
+
+def _identity(place: Place, message: str) -> Hashable:
+    """What two findings share if they are the same to someone who reads the file."""
+    scope = _scope_of(place)
+    if scope is None:
+        return message
+    address = scope.graph.address
+    if DEFINITION in address:  # The whole body that defines an operator is one node of the model.
+        return address[: address.index(DEFINITION)]
+    return address, place.position if isinstance(place, Instance) else None, message
