@@ -25,9 +25,9 @@ def stored(model: Model, tensor: TensorProto) -> tuple[Type, Clash | None]:
     return Type(tensor.data_type, tuple(dim if dim >= 0 else None for dim in tensor.dims)), fault
 
 
-def is_setting(tensor: TensorProto, type_: Type) -> bool:
+def is_setting(name: str, type_: Type) -> bool:
     """Whether an initializer is a constant, such as a shape, rather than a weight like `fc.bias`."""
-    return type_.elements is not None and (type_.dtype in _SETTING_DTYPES or "." not in str(tensor.name))
+    return type_.elements is not None and (type_.dtype in _SETTING_DTYPES or "." not in str(name))
 
 
 def constant(model: Model, attribute: AttributeProto) -> tuple[Type, Clash | None]:

@@ -27,6 +27,7 @@ from anftrace.engines.onnx.operators.schema import Signature
 from anftrace.shapes import SAME, Clash, Size, Unknown, operator_code, symbols
 
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
+_FIRST_NUMPY_BROADCASTING = 7  # an opset; before it, operators broadcast in other ways
 
 # Our rules for these check all that ONNX's do, and to ask those too would double the cost of a node.
 COMPLETE = frozenset(
@@ -38,15 +39,16 @@ COMPLETE = frozenset(
 
 def apply_rule(node: NodeProto, op: Op) -> list[Known | None]:
     """What our rule says of each output. Raises `Clash`."""
-    found: Sequence[Output] = ()
-    if rule := rules.find(node.domain, op.name):
-        try:
-            result = rule(op)
-            found = [result] if result is None or isinstance(result, list | Known) else result
-        except Unknown:
-            pass
-    known = [Known(output, None) if isinstance(output, list) else output for output in found]
-    return (known + [None] * op.output_count)[: op.output_count]
+    rule = rules.find(node.domain, op.name)
+    try:
+        result = rule(op) if rule else None
+    except Unknown:
+        result = None
+    found: Sequence[Output] = [result] if result is None or isinstance(result, (list, Known)) else result
+    known: list[Known | None] = [None] * op.output_count
+    for index, output in enumerate(found[: op.output_count]):
+        known[index] = Known(output, None) if isinstance(output, list) else output
+    return known
 
 
 class Inference:
@@ -61,25 +63,22 @@ class Inference:
     def infer(
         self, node: NodeProto, inputs: Sequence[Type | None], signature: Signature, opsets: Mapping[str, int]
     ) -> Outcome:
-        outputs: Sequence[Type] = [UNKNOWN] * len(node.output)
+        op = Op(node, inputs, signature, opsets)
+        outputs: Sequence[Type] = [UNKNOWN] * op.output_count
         try:
-            signature.check_form(node)
+            signature.check_form(len(inputs), op.output_count, op.attributes)
             bound = signature.bind(inputs)
             outputs = [
                 Type(signature.dtype_of(signature.output(i), inputs, bound)) for i in range(len(outputs))
             ]
-            if not all(t is None or t.dtype for t in inputs):
-                inputs = [
-                    t
-                    if t is None or t.is_known
-                    else t._replace(dtype=signature.dtype_of(signature.input(i), inputs, bound))
-                    for i, t in enumerate(inputs)
-                ]
-            op = Op(node, inputs, signature, opsets)
+            has_dtypes = _has_dtypes(inputs)
+            if not has_dtypes:
+                inputs = op.inputs = _with_implied_dtypes(inputs, signature, bound)
+                has_dtypes = _has_dtypes(inputs)
             ours: list[Known | None] = [None] * len(outputs) if self._only_onnx else apply_rule(node, op)
             # A rule that knows the runtime to bear a breach of the spec overrules ONNX's, which refuses it.
-            breach = next((doubt for doubt in op.doubts if (doubt.code or "").startswith("spec.")), None)
-            if not breach and all(t is None or t.is_known for t in inputs):
+            breach = _breach(op.doubts)
+            if has_dtypes and not breach:
                 if signature.has_rule and (self._only_onnx or not _is_settled(signature, outputs, ours)):
                     outputs = self._onnx_rule(node, inputs, signature, opsets, outputs)
                 elif not self._only_onnx and _needs_probe(node, op, signature, outputs, ours):
@@ -89,8 +88,8 @@ class Inference:
         except Clash as clash:
             clash.code = clash.code or operator_code(signature.name)
             return Outcome(outputs, clash.with_traceback(None))
-        doubt = breach or next(iter(op.doubts), None) or _open_condition(ours)
-        return Outcome([_merged(theirs, known) for theirs, known in zip(outputs, ours)], doubt)
+        doubt = breach or (op.doubts[0] if op.doubts else _open_condition(ours))
+        return Outcome(list(map(_merged, outputs, ours)), doubt)
 
     def decode(self, encoded: bytes) -> Type:
         type_ = self._decoded.get(encoded)
@@ -133,9 +132,36 @@ class Inference:
         return [theirs if theirs.is_known else ours for theirs, ours in zip(inferred, outputs)]
 
 
+def _has_dtypes(inputs: Sequence[Type | None]) -> bool:
+    for type_ in inputs:  # noqa: SIM110 (a generator would take twice as long)
+        if type_ is not None and not (type_.dtype or type_.container):
+            return False
+    return True
+
+
+def _with_implied_dtypes(
+    inputs: Sequence[Type | None], signature: Signature, bound: dict[str, int]
+) -> list[Type | None]:
+    """An operand of unknown dtype has the one that the signature demands, given the other operands."""
+    return [
+        type_
+        if type_ is None or type_.is_known
+        else type_._replace(dtype=signature.dtype_of(signature.input(index), inputs, bound))
+        for index, type_ in enumerate(inputs)
+    ]
+
+
+def _breach(doubts: Sequence[Clash]) -> Clash | None:
+    for doubt in doubts:
+        if (doubt.code or "").startswith("spec."):
+            return doubt
+    return None
+
+
 def _is_settled(signature: Signature, outputs: Sequence[Type], ours: Sequence[Known | None]) -> bool:
-    """Whether ONNX's rule could add nothing. Before opset 7, operators broadcast in other ways."""
-    return signature.name in COMPLETE and signature.version >= 7 and bool(outputs[0].dtype and ours[0])
+    """Whether ONNX's rule could add nothing."""
+    is_complete = signature.name in COMPLETE and signature.version >= _FIRST_NUMPY_BROADCASTING
+    return is_complete and len(outputs) == 1 and bool(outputs[0].dtype and ours[0])
 
 
 def _needs_probe(

@@ -24,10 +24,13 @@ class Graph:
 
     def __init__(self, proto: GraphProto | FunctionProto, address: Address = ()) -> None:
         self.proto, self.address = proto, address
+        # Slicing a protobuf list is much quicker than iterating over it.
         self.inputs, self.outputs = _names(proto.input), _names(proto.output)
         self.nodes = [
-            (position, node, node.input[:], node.output[:]) for position, node in enumerate(proto.node)
+            (position, node, node.input[:], node.output[:]) for position, node in enumerate(proto.node[:])
         ]
+        initializers = proto.initializer[:] if isinstance(proto, GraphProto) else []
+        self.initializers = [(tensor.name, tensor) for tensor in initializers]
         self.faults: dict[int, Clash] = {}  # by position
         self._children: dict[tuple[int, str], Graph] = {}
         self._sort()
@@ -39,7 +42,7 @@ class Graph:
         return self._children[key]
 
     def _sort(self) -> None:
-        given = {*self.inputs, *(tensor.name for tensor in getattr(self.proto, "initializer", ()))}
+        given = {*self.inputs, *(name for name, _ in self.initializers)}
         producer: dict[str, int] = {}
         early_reads: set[str] = set()
         for position, node, inputs, outputs in self.nodes:

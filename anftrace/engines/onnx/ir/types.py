@@ -71,7 +71,7 @@ def from_proto(proto: TypeProto) -> Type:
     if not tensor.HasField("shape"):
         return Type(tensor.elem_type)
     shape: list[Dim] = []
-    for dim in tensor.shape.dim:
+    for dim in tensor.shape.dim[:]:
         size = dim.dim_value
         if size > 0 or (size == 0 and dim.HasField("dim_value")):
             shape.append(size)

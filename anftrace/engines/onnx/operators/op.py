@@ -12,7 +12,7 @@ from onnx import AttributeProto, NodeProto, helper
 
 from anftrace.engines.onnx.ir.types import Type
 from anftrace.engines.onnx.operators.runtime import domain_of
-from anftrace.engines.onnx.operators.schema import Signature
+from anftrace.engines.onnx.operators.schema import Signature, attributes_of
 from anftrace.shapes import Clash, Shape, Size, Unknown, agreed, axes_of, differ, operator_code, show
 
 Array = np.ndarray[Any, Any]
@@ -57,7 +57,7 @@ class Op:
         self.version = signature.version
         self.opset = opsets.get(domain_of(node), 0)  # as imported, which may be newer than the operator
         self.output_count = len(node.output)
-        self.attributes = {attribute.name: attribute for attribute in node.attribute}
+        self.attributes = attributes_of(node)
         self.doubts: list[Clash] = []  # what holds only for some values of the model's named sizes
         self._names = signature.input_names
 

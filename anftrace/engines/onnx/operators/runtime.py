@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Mapping
 from typing import Any
 
-from onnx import NodeProto
+from onnx import AttributeProto, NodeProto
 
 from anftrace.engines.onnx.operators.schema import Signature, find_signature
 
@@ -21,10 +22,10 @@ class RuntimeSignature(Signature):
         super().__init__(schema)
         self.has_rule = False
 
-    def check_form(self, node: NodeProto) -> None:
+    def check_form(self, inputs: int, outputs: int, attributes: Mapping[str, AttributeProto]) -> None:
         # Some of these schemas take any attribute, and don't say so. Only loading the node tells.
-        known = [attribute for attribute in node.attribute if attribute.name in self.attributes]
-        super().check_form(NodeProto(input=node.input, output=node.output, attribute=known))
+        known = {name: attribute for name, attribute in attributes.items() if name in self.attributes}
+        super().check_form(inputs, outputs, known)
 
 
 def signature_of(node: NodeProto, opsets: dict[str, int]) -> Signature | None:
@@ -35,7 +36,8 @@ def signature_of(node: NodeProto, opsets: dict[str, int]) -> Signature | None:
 
 
 def domain_of(node: NodeProto) -> str:
-    return "" if node.domain == "ai.onnx" else node.domain
+    domain = node.domain
+    return "" if domain == "ai.onnx" else domain
 
 
 def is_missed(node: NodeProto) -> bool:

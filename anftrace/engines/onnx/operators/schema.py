@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from onnx import AttributeProto, NodeProto, defs
@@ -20,6 +20,7 @@ class Formal(NamedTuple):
     variable: str | None  # operands that share one must have the same dtype
     allowed: frozenset[str]
     is_required: bool
+    dtypes: frozenset[int]  # of the plain tensors among `allowed`
 
 
 class Signature:
@@ -34,27 +35,25 @@ class Signature:
         self.inputs = [_formal(formal, allowed) for formal in schema.inputs]
         self.outputs = [_formal(formal, allowed) for formal in schema.outputs]
         self.input_names = [formal.name for formal in self.inputs]
-        self.counts = (schema.min_input, schema.max_input), (schema.min_output, schema.max_output)
+        self.input_counts = range(schema.min_input, schema.max_input + 1)
+        self.output_counts = range(schema.min_output, schema.max_output + 1)
         self.attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
         self.required = [name for name, attribute in schema.attributes.items() if attribute.required]
 
     def input(self, index: int) -> Formal:
-        return self.inputs[min(index, len(self.inputs) - 1)]
+        """The last one stands for all the rest of a variadic list."""
+        return self.inputs[index if index < len(self.inputs) else -1]
 
     def output(self, index: int) -> Formal:
-        return self.outputs[min(index, len(self.outputs) - 1)]
+        return self.outputs[index if index < len(self.outputs) else -1]
 
-    def check_form(self, node: NodeProto) -> None:
-        for noun, count, (least, most) in zip(
-            ("input", "output"), (len(node.input), len(node.output)), self.counts
-        ):
-            if not least <= count <= most:
-                wanted = (
-                    least if least == most else f"at least {least}" if count < least else f"at most {most}"
-                )
-                raise Clash(f"{self.name} has {count} {noun}s here, but needs {wanted}", code="node.arity")
-        given = {attribute.name: attribute.type for attribute in node.attribute}
-        for name, kind in given.items():
+    def check_form(self, inputs: int, outputs: int, attributes: Mapping[str, AttributeProto]) -> None:
+        """Check how many inputs and outputs a node has, and the names and kinds of its attributes."""
+        if inputs not in self.input_counts:
+            raise self._wrong_count("input", inputs, self.input_counts)
+        if outputs not in self.output_counts:
+            raise self._wrong_count("output", outputs, self.output_counts)
+        for name, attribute in attributes.items():
             if name not in self.attributes:
                 # onnxruntime skips this check for one operator, and for names that are marked as internal.
                 if self.name != "LayerNormalization" and not str(name).startswith("__"):
@@ -62,14 +61,19 @@ class Signature:
                         f"{self.name} has no attribute `{name}`; it has {listed(sorted(self.attributes))}"
                     )
                     raise Clash(message, code="node.attribute")
-            elif kind != self.attributes[name]:
+            elif (kind := attribute.type) != self.attributes[name]:
                 found, wanted = (
                     AttributeProto.AttributeType.Name(k).lower() for k in (kind, self.attributes[name])
                 )
                 raise Clash(f"attribute `{name}` must be {wanted}, not {found}", code="node.attribute")
         for name in self.required:
-            if name not in given:
+            if name not in attributes:
                 raise Clash(f"{self.name} needs the attribute `{name}`", code="node.attribute")
+
+    def _wrong_count(self, noun: str, count: int, allowed: range) -> Clash:
+        least, most = allowed.start, allowed.stop - 1
+        wanted = least if least == most else f"at least {least}" if count < least else f"at most {most}"
+        return Clash(f"{self.name} has {count} {noun}s here, but needs {wanted}", code="node.arity")
 
     def bind(self, inputs: Sequence[Type | None]) -> dict[str, int]:
         """Check the dtypes, and say which operand first fixed each type variable."""
@@ -80,14 +84,15 @@ class Signature:
                 if formal.is_required:
                     raise Clash(f"{self.name} needs its input `{formal.name}`", code="node.arity")
                 continue
-            if not type_.is_known:
+            dtype, container = type_.dtype, type_.container
+            if not (dtype or container):
                 continue
             if formal.variable and (first := bound.setdefault(formal.variable, index)) != index:
                 other = inputs[first] or UNKNOWN
-                if spelling(other) != spelling(type_):
+                if (container or dtype != other.dtype) and spelling(other) != spelling(type_):
                     message = f"{self.name} needs operands of one dtype: {_dtype(other)} vs {_dtype(type_)}"
                     raise Clash(message, (first, "dtype"), (index, "dtype"), code="dtype.mismatch")
-            elif spelling(type_) not in formal.allowed and "undefined" not in spelling(type_):
+            elif dtype not in formal.dtypes and not _allows(formal, spelling(type_)):
                 names = [DTYPE_NAMES[number] for text, number in _TENSORS.items() if text in formal.allowed]
                 wanted = ", ".join(names or sorted(formal.allowed)[:3])
                 message = f"`{formal.name}` of {self.name} can't be {_dtype(type_)}; it takes {wanted}"
@@ -101,13 +106,22 @@ class Signature:
         return _TENSORS.get(next(iter(formal.allowed)), 0) if len(formal.allowed) == 1 else 0
 
 
+def attributes_of(node: NodeProto) -> dict[str, AttributeProto]:
+    attributes = node.attribute
+    return {attribute.name: attribute for attribute in attributes[:]} if attributes else {}
+
+
+def _allows(formal: Formal, spelled: str) -> bool:
+    return spelled in formal.allowed or "undefined" in spelled
+
+
 def _formal(formal: Any, allowed: dict[str, list[str]]) -> Formal:
     text = formal.typeStr if hasattr(formal, "typeStr") else formal.type_str
     is_uniform = formal.isHomogeneous if hasattr(formal, "isHomogeneous") else formal.is_homogeneous
     types = frozenset(_canonical(name) for name in allowed.get(text, [text]))
-    return Formal(
-        formal.name, text if is_uniform and text in allowed else None, types, formal.option.name == "Single"
-    )
+    dtypes = frozenset(_TENSORS[name] for name in types if name in _TENSORS) - {UNKNOWN.dtype}
+    variable = text if is_uniform and text in allowed else None
+    return Formal(formal.name, variable, types, formal.option.name == "Single", dtypes)
 
 
 def _canonical(text: str) -> str:

@@ -153,7 +153,7 @@ OPERATORS = {"If": branch, "Loop": loop, "Scan": scan, "SequenceMap": sequence_m
 def _body(instance: Instance, name: str, inputs: int, outputs: int, *, is_dead: bool = False) -> Scope:
     outer = instance.scope
     graph = outer.graph.child(instance.position, next(a for a in instance.node.attribute if a.name == name))
-    initialized = {tensor.name for tensor in getattr(graph.proto, "initializer", ())}
+    initialized = dict(graph.initializers)
     free_inputs = [name for name in graph.inputs if name not in initialized]
     for noun, has, needs in (("input", len(free_inputs), inputs), ("output", len(graph.outputs), outputs)):
         if has != needs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
-from onnx import GraphProto
+from onnx import GraphProto, ValueInfoProto
 
 from anftrace.engines.onnx.ir.graph import Graph, Instance
 from anftrace.engines.onnx.ir.types import UNKNOWN, Type
@@ -21,33 +21,31 @@ class Declarations:
         self._decode, self._trust = decode, trust
         self.holds_shapes = trust == "all"
         self.holds_parameters = trust in ("all", "parameters")
-        self._by_graph: dict[Graph, dict[str, Type]] = {}
+        self._by_graph: dict[Graph, dict[str, ValueInfoProto]] = {}
         self._stale: set[object] = set()
 
-    def of(self, graph: Graph) -> dict[str, Type]:
+    def of(self, graph: Graph) -> dict[str, ValueInfoProto]:
         if graph not in self._by_graph:
-            proto = graph.proto
-            infos = (
-                [*proto.value_info, *proto.output]
-                if isinstance(proto, GraphProto) and self._trust != "nothing"
-                else []
-            )
-            stored = {tensor.name for tensor in getattr(proto, "initializer", ())}
-            self._by_graph[graph] = {
-                name: self._decode(info.type.SerializeToString())
-                for info in infos
-                if (name := info.name) not in stored
-            }
+            proto, declared = graph.proto, {}
+            if isinstance(proto, GraphProto) and self._trust != "nothing":
+                declared = {info.name: info for info in proto.value_info[:] + proto.output[:]}
+            for name, _ in graph.initializers:
+                declared.pop(name, None)
+            self._by_graph[graph] = declared
         return self._by_graph[graph]
 
     def assume(self, graph: Graph, name: str) -> Type:
         """The type to go on with where nothing can be inferred, as a runtime would."""
-        declared = self.of(graph).get(name, UNKNOWN)
+        info = self.of(graph).get(name)
+        declared = UNKNOWN if info is None else self._decode(info.type.SerializeToString())
         return declared if self.holds_shapes else Type(declared.dtype)
 
-    def compare(self, instance: Instance, output: int, declared: Type) -> Clash | None:
+    def compare(self, instance: Instance, output: int, info: ValueInfoProto) -> Clash | None:
         inferred = instance.outputs[output]
-        if inferred[:2] == declared[:2]:
+        if not self.holds_shapes and info.type.tensor_type.elem_type == inferred.dtype:
+            return None  # This spares reading a shape that no longer holds.
+        declared = self._decode(info.type.SerializeToString())
+        if inferred.dtype == declared.dtype and inferred.shape == declared.shape:
             return None
         if inferred.dtype and declared.dtype and inferred.dtype != declared.dtype:
             code = "declared.dtype"

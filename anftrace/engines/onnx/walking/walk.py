@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 
-from onnx import GraphProto
+from onnx import NodeProto
 
 from anftrace import Collector, InputError, Tracer
 from anftrace._support.child import Child
@@ -18,7 +18,7 @@ from anftrace.engines.onnx.inference.infer import Inference
 from anftrace.engines.onnx.ir.graph import Address, Graph, Instance, Leaf, Scope, Wire
 from anftrace.engines.onnx.ir.types import UNKNOWN, Outcome, Type
 from anftrace.engines.onnx.operators import runtime
-from anftrace.engines.onnx.operators.schema import Signature, find_signature, newest_opsets
+from anftrace.engines.onnx.operators.schema import Signature, attributes_of, find_signature, newest_opsets
 from anftrace.engines.onnx.walking import control, functions
 from anftrace.engines.onnx.walking.declarations import Declarations, Trust
 from anftrace.engines.onnx.walking.faults import Faults
@@ -86,8 +86,7 @@ class Walk:
         if len(self.active) > MAX_NESTING or self._instances > _MAX_INSTANCES:
             limits = f"{MAX_NESTING} nested graphs or {_MAX_INSTANCES:,} nodes"
             raise InputError(f"{self.model.path or 'the model'} unfolds past the limit of {limits}")
-        if isinstance(graph.proto, GraphProto):
-            self._add_initializers(graph.proto, values)
+        self._add_initializers(graph, values)
         values.update(arguments)
         self.active.append(graph)
         with self.tracer.enter_evaluator(scope):
@@ -100,7 +99,7 @@ class Walk:
         # The hot loop: a healthy node that was seen before makes no call but the hooks.
         values, faults, enter = scope.values, scope.graph.faults, self.tracer.enter_node
         outcomes = self._outcomes.setdefault(tuple(scope.opsets.items()), {})
-        declared = self.declarations.of(scope.graph)
+        declared, compare = self.declarations.of(scope.graph), self.declarations.compare
         get, record, given = values.get, scope.instances.append, scope.attributes
         for position, node, input_names, output_names in scope.graph.nodes:
             if given is not None:
@@ -119,7 +118,7 @@ class Walk:
                     for wire in wires:
                         parts.append(wire and wire[2])
                     if attributes:
-                        parts += [attribute.SerializeToString() for attribute in attributes]
+                        parts += [attribute.SerializeToString() for attribute in attributes[:]]
                     if len(output_names) != 1:
                         parts.append(tuple(map(bool, output_names)))
                     key = tuple(parts)
@@ -132,9 +131,7 @@ class Walk:
                 for index, name in enumerate(output_names):
                     if name:
                         values[name] = instance, index, outputs[index]
-                        if name in declared and (
-                            clash := self.declarations.compare(instance, index, declared[name])
-                        ):
+                        if name in declared and (clash := compare(instance, index, declared[name])):
                             self.faults.report(instance, clash)
 
     def _find_operands(self, instance: Instance, names: Sequence[str]) -> None:
@@ -165,14 +162,14 @@ class Walk:
         wire = scope.values[name] = Leaf(name, "undefined", UNKNOWN), 0, UNKNOWN
         return wire
 
-    def _add_initializers(self, graph: GraphProto, values: dict[str, Wire]) -> None:
-        for tensor in graph.initializer:
+    def _add_initializers(self, graph: Graph, values: dict[str, Wire]) -> None:
+        for name, tensor in graph.initializers:
             type_, fault = constants.stored(self.model, tensor)
-            leaf = Leaf(tensor.name, "constant" if constants.is_setting(tensor, type_) else "weight", type_)
-            values[leaf.name] = leaf, 0, type_
+            leaf = Leaf(name, "constant" if constants.is_setting(name, type_) else "weight", type_)
+            values[name] = leaf, 0, type_
             if fault:
                 self._unreadable[leaf] = fault
-        for sparse in graph.sparse_initializer:
+        for sparse in getattr(graph.proto, "sparse_initializer", ()):
             type_ = Type(sparse.values.data_type, tuple(sparse.dims))
             values[sparse.values.name] = Leaf(sparse.values.name, "weight", type_), 0, type_
 
@@ -189,7 +186,7 @@ class Walk:
     def _constant(self, instance: Instance) -> Sequence[Type]:
         try:
             if signature := self._signature(instance):
-                signature.check_form(instance.node)
+                _check_form(instance.node, signature)
             if len(instance.node.attribute) != 1:
                 raise Clash("Constant needs exactly one attribute", code="node.attribute")
         except Clash as clash:
@@ -203,14 +200,17 @@ class Walk:
         self, instance: Instance, outcomes: dict[Hashable, Outcome], key: Hashable
     ) -> Sequence[Type]:
         node = instance.node
-        if key not in outcomes:
+        outcome = outcomes.get(key)
+        if outcome is None:
             signature = self._signature(instance)
-            number = self._functions.get((node.domain, node.op_type, node.overload))
+            number = (
+                self._functions.get((node.domain, node.op_type, node.overload)) if self._functions else None
+            )
             if number is not None or not (signature and _has_rule(instance, signature)):
                 return self._call(instance, number, signature)
             types = [wire and wire[2] for wire in instance.inputs]
-            outcomes[key] = self.inference.infer(node, types, signature, instance.scope.opsets)
-        outputs, fault = outcomes[key]
+            outcome = outcomes[key] = self.inference.infer(node, types, signature, instance.scope.opsets)
+        outputs, fault = outcome
         if fault and fault.code == "undecided.operator":
             return self._undecided(instance, fault, outputs)
         if fault:
@@ -280,10 +280,14 @@ def _has_rule(instance: Instance, signature: Signature) -> bool:
     return is_theirs or rules.find(instance.node.domain, instance.node.op_type) is not None
 
 
+def _check_form(node: NodeProto, signature: Signature) -> None:
+    signature.check_form(len(node.input), len(node.output), attributes_of(node))
+
+
 def _check_operands(instance: Instance, signature: Signature) -> list[Type]:
     """Check a node against its signature, which also gives its results' dtypes."""
     types = [wire and wire[2] for wire in instance.inputs]
-    signature.check_form(instance.node)
+    _check_form(instance.node, signature)
     bound = signature.bind(types)
     return [
         Type(signature.dtype_of(signature.output(i), types, bound)) for i in range(len(instance.node.output))
