@@ -22,8 +22,8 @@ from huggingface_hub import hf_hub_download
 from onnxruntime.transformers.optimizer import optimize_model
 
 from anftrace.engines import onnx as engine
-from anftrace.engines.onnx.checking import Job
 from anftrace.engines.onnx.file.model import load
+from anftrace.engines.onnx.job import OnnxJob
 
 Feed = dict[str, Any]
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -57,8 +57,8 @@ def models(folder: Path) -> Iterator[tuple[str, str, Feed]]:
 
 def compare(model: onnx.ModelProto, feed: Feed) -> Counter[str]:
     """Count the main graph's tensors by how our type stands to the computed one."""
-    job = Job(load(model), feed, None)
-    types = {name: wire[2] for name, wire in job.walk(job.inputs, None)[1].values.items()}
+    with OnnxJob(load(model)) as job:
+        types = {name: wire[2] for name, wire in job.walk(job.bind(feed))[1].values.items()}
     names = [name for node in model.graph.node for name in node.output if name and not types[name].container]
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)

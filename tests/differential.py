@@ -143,11 +143,11 @@ def _serve(pipe):
 
 def stated_shapes(model):
     """The shape that anftrace infers for each output."""
-    from anftrace.engines.onnx.checking import Job
     from anftrace.engines.onnx.file.model import load
+    from anftrace.engines.onnx.job import OnnxJob
 
-    job = Job(load(model), None, None)
-    scope = job.walk(job.inputs, None)[1]
+    with OnnxJob(load(model)) as job:
+        scope = job.walk(job.bind())[1]
     return [scope.values[output.name][2].shape for output in model.graph.output]
 
 

@@ -15,8 +15,8 @@ def check(text, inputs=None, opset=18, domains="", **options):
 
 def inferred(proto, inputs=None):
     """The type of each value of the main graph, as text."""
-    from anftrace.engines.onnx.checking import Job
     from anftrace.engines.onnx.file.model import load
+    from anftrace.engines.onnx.job import OnnxJob
 
-    job = Job(load(proto), inputs, None)
-    return {name: str(wire[2]) for name, wire in job.walk(job.inputs, None)[1].values.items()}
+    with OnnxJob(load(proto)) as job:
+        return {name: str(wire[2]) for name, wire in job.walk(job.bind(inputs))[1].values.items()}

@@ -60,9 +60,9 @@ class Child:
             alarm.cancel()
             self._seconds_left -= time.monotonic() - start
 
-    def hurry(self, seconds: float) -> None:
-        """Give all further questions no more than this together."""
-        self._seconds_left = min(self._seconds_left, seconds)
+    def allow(self, seconds: float = math.inf) -> None:
+        """Start afresh on the time that further questions have together: as at first, or else `seconds`."""
+        self._seconds_left = min(self._seconds_each * _QUESTIONS_WORTH, seconds)
 
     def close(self) -> None:
         process, self._process = self._process, None

@@ -11,6 +11,10 @@ from anftrace import InputError
 from anftrace._support.files import MAX_TEXT_BYTES, Path, decode, read_bytes
 
 
+def is_python_target(target: str) -> bool:
+    return bool(re.search(r"(?i)\.py(:[^/\\]*)?$", target))
+
+
 def split_target(target: Path) -> tuple[str, str]:
     match = re.fullmatch(r"(.+):([^\W\d][\w.]*)", os.fspath(target), re.DOTALL)
     if match is None:

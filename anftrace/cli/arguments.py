@@ -5,7 +5,7 @@ import re
 from typing import Any, NoReturn
 
 from anftrace import InputError
-from anftrace.cli import commands, targets
+from anftrace.cli import commands
 from anftrace.cli.output import printing
 
 
@@ -69,13 +69,14 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _add_target(command: argparse.ArgumentParser) -> None:
-    command.add_argument("target", metavar="TARGET", help=targets.TARGETS)
+    command.add_argument(
+        "target",
+        metavar="TARGET",
+        help="m.onnx, m.onnxtxt, m.tflite, m.pt2, file.py:name, or what a plugin reads",
+    )
     _add_inputs(command)
     command.add_argument(
-        "--engine",
-        metavar="NAME",
-        choices=list(targets.ENGINES),
-        help="%(choices)s; by default TARGET decides",
+        "--engine", metavar="NAME", help="one of ours or a plugin; by default TARGET decides"
     )
     command.add_argument("--inline", action="store_true", help="inline calls first (built-in engine)")
 

@@ -9,23 +9,21 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
 
-from anftrace import InputError, Report, dump
+from anftrace import InputError, Report, checking, dump
 from anftrace.cli.output import Writer, deliver
-from anftrace.cli.targets import engine_for
 from anftrace.telemetry import ProfileEvent, Severity, TraceRecorder, emit, log
 
 _SHOW_A_GRAPH = (".ir", ".dot", ".svg", ".png", ".pdf")
 
 
 def check(arguments: Namespace) -> int:
-    engine, options = engine_for(arguments)
     recorder = TraceRecorder()
     with recorder if arguments.trace else contextlib.nullcontext():
-        report = _run(engine.check, arguments, **options)
+        report = _run(checking.check, arguments)
 
     @functools.cache
     def whole() -> Report:
-        drawn = _run(engine.snapshot, arguments, around=None, **options)
+        drawn = _run(checking.snapshot, arguments)
         return replace(report, graph=drawn.graph, listing=drawn.listing)
 
     def write(path: str) -> None:
@@ -41,8 +39,7 @@ def check(arguments: Namespace) -> int:
 
 
 def draw(arguments: Namespace) -> int:
-    engine, options = engine_for(arguments)
-    return _finish(_run(engine.snapshot, arguments, around=arguments.around, **options), arguments)
+    return _finish(_run(checking.snapshot, arguments, around=arguments.around), arguments)
 
 
 def show(arguments: Namespace) -> int:
@@ -73,11 +70,16 @@ def profile(arguments: Namespace) -> int:
 
 
 def _run(action: Callable[..., Report], arguments: Namespace, **options: object) -> Report:
-    name, started = f"{action.__module__}.{action.__name__}", time.time_ns() // 1000
+    engine = checking.find_engine(arguments.target, name=arguments.engine)
+    if arguments.inline:
+        options["inline"] = True
+    name, started = f"anftrace.engines.{engine.name}.{action.__name__}", time.time_ns() // 1000
     log(Severity.VERBOSE, f"{name} on {arguments.target}")
     # A model's own code may print, and standard output is for the report alone.
     with contextlib.redirect_stdout(sys.stderr):
-        report = action(arguments.target, arguments.inputs, **options)
+        report = action(
+            arguments.target, arguments.inputs, dims=dict(arguments.dims or ()), engine=engine, **options
+        )
     emit(ProfileEvent("session", name, started, time.time_ns() // 1000 - started))
     log(Severity.INFO, f"{arguments.target}: {report.verdict}")
     return report

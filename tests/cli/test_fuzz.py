@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from onnx_text import model
 
 from anftrace import InputError, Value
-from anftrace.checking.inputs import read_specs
+from anftrace.checking.specs import read_specs
 from anftrace.telemetry import read_descriptors
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "60"))

@@ -7,7 +7,7 @@ import builtins
 import contextlib
 
 from anftrace import InputError, Location
-from anftrace.checking.inputs import did_you_mean, listed
+from anftrace._support.words import did_you_mean, listed
 from anftrace.engines.anf import names
 from anftrace.engines.anf.ir import Abstract, Closure, Graph, Name, Node, Special, Use, imported, literal
 from anftrace.engines.anf.module import Module

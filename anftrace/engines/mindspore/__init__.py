@@ -2,14 +2,15 @@
 
 from anftrace import InputError, Report
 from anftrace._support.files import Path, read_text
-from anftrace.engines.mindspore.parsing import parse
-from anftrace.engines.mindspore.replay import replay
 
 __all__ = ["read"]
 
 
 def read(path: Path) -> Report:
     """The report of the failure in a dump. A damaged one gives what can be read, and says what can't."""
+    from anftrace.engines.mindspore.parsing import parse
+    from anftrace.engines.mindspore.replay import replay
+
     dump = parse(read_text(path))
     if dump is None:
         raise InputError(

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from anftrace import Report
+from anftrace import Report, checking
 from anftrace._support.files import Path, require
-from anftrace.checking.inputs import Inputs
+from anftrace.checking import Engine, Inputs, Job
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -17,14 +17,26 @@ if TYPE_CHECKING:
 __all__ = ["check", "profile", "snapshot"]
 
 
+class _OnnxEngine(Engine):
+    name = "onnx"
+    suffixes = (".onnx", ".onnxtxt", ".onnxtext")
+
+    def open(self, target: Path | ModelProto) -> Job:
+        require("onnx", "onnx")
+        from anftrace.engines.onnx.file.model import load
+        from anftrace.engines.onnx.job import OnnxJob
+
+        return OnnxJob(load(target))
+
+
+ENGINE = _OnnxEngine()
+
+
 def check(
     target: Path | ModelProto, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None
 ) -> Report:
     """Infer a `.onnx` or `.onnxtxt` file, or a loaded model. `dims` gives numbers to named sizes."""
-    require("onnx", "onnx")
-    from anftrace.engines.onnx import checking
-
-    return checking.check(target, inputs, dims)
+    return checking.check(target, inputs, dims=dims, engine=ENGINE)
 
 
 def snapshot(
@@ -38,10 +50,7 @@ def snapshot(
 
     `around` is the name of a node, a value, a module or a function.
     """
-    require("onnx", "onnx")
-    from anftrace.engines.onnx import checking
-
-    return checking.snapshot(target, inputs, around, dims)
+    return checking.snapshot(target, inputs, around=around, dims=dims, engine=ENGINE)
 
 
 def profile(

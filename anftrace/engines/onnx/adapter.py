@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
-from anftrace.checking.inputs import DYNAMIC_AXES
 from anftrace.engines.onnx.file.locations import TextSpans, exported_from, module_path
 from anftrace.engines.onnx.file.model import Model
 from anftrace.engines.onnx.inference.origins import origin_of
@@ -57,7 +56,7 @@ class OnnxAdapter(Adapter):
             axes = [
                 str(axis) for axis, dim in enumerate(obj.declared.shape or ()) if not isinstance(dim, int)
             ]
-            return {DYNAMIC_AXES: ",".join(axes)} if axes else {}
+            return {"dynamic axes": ",".join(axes)} if axes else {}
         return {}
 
     def operands(self, obj: Thing, ctx: None) -> list[Ref]:

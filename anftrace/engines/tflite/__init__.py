@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
-from anftrace import Report
+from anftrace import Report, checking
 from anftrace._support.files import Path, require
-from anftrace.checking.inputs import Inputs
+from anftrace.checking import Engine, Inputs, Job
 
 __all__ = ["check", "snapshot"]
+
+
+class _TfliteEngine(Engine):
+    name = "tflite"
+    suffixes = (".tflite", ".lite")
+
+    def open(self, target: Path | bytes) -> AbstractContextManager[Job]:
+        require("tflite", "ai_edge_litert")
+        from anftrace.engines.tflite.job import open_job
+
+        return open_job(target)
+
+
+ENGINE = _TfliteEngine()
 
 
 def check(target: Path | bytes, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None) -> Report:
@@ -16,10 +31,7 @@ def check(target: Path | bytes, inputs: Inputs = None, *, dims: Mapping[str, int
 
     Inputs go by tensor or signature name. `dims` gives numbers to the sizes that the specs name.
     """
-    require("tflite", "ai_edge_litert")
-    from anftrace.engines.tflite import checking
-
-    return checking.check(target, inputs, dims)
+    return checking.check(target, inputs, dims=dims, engine=ENGINE)
 
 
 def snapshot(
@@ -30,7 +42,4 @@ def snapshot(
     dims: Mapping[str, int] | None = None,
 ) -> Report:
     """The graph with its propagated shapes and XNNPACK's partitions. It also names the faults, if any."""
-    require("tflite", "ai_edge_litert")
-    from anftrace.engines.tflite import checking
-
-    return checking.snapshot(target, inputs, around, dims)
+    return checking.snapshot(target, inputs, around=around, dims=dims, engine=ENGINE)

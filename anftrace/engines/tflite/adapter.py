@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
-from anftrace.checking.inputs import DYNAMIC_AXES
 from anftrace.engines.tflite.elements import elements
 from anftrace.engines.tflite.graph import Graph, Node, Shapes, Tensor
 from anftrace.engines.tflite.locations import beyond
@@ -108,7 +107,7 @@ class TfliteAdapter(Adapter):
     def attributes(self, obj: Thing, ctx: Visit) -> dict[str, object]:
         if isinstance(obj, Tensor) and self.op(obj, ctx) == "input":
             axes = [str(axis) for axis, size in enumerate(obj.declared.shape or ()) if size is None]
-            return {DYNAMIC_AXES: ",".join(axes)} if axes else {}
+            return {"dynamic axes": ",".join(axes)} if axes else {}
         if not isinstance(obj, Node):
             return {}
         facts: dict[str, object] = {"node number": obj.index}

@@ -22,7 +22,7 @@ from torch import nn
 from anftrace import InputError
 from anftrace._support.files import read_bytes
 from anftrace._support.python_files import parse_python, split_target
-from anftrace.checking.inputs import listed
+from anftrace._support.words import listed
 
 _MAX_ARCHIVE_BYTES = 1 << 40
 

@@ -8,8 +8,8 @@ from onnx_text import check
 import anftrace
 from anftrace import Ref
 from anftrace.engines import onnx
-from anftrace.engines.onnx.checking import Job
 from anftrace.engines.onnx.file.model import load
+from anftrace.engines.onnx.job import OnnxJob
 
 
 @pytest.mark.parametrize(
@@ -95,8 +95,8 @@ def test_a_fault_that_repeats_in_every_layer_is_told_once():
 
 
 def walked(proto, shapes):
-    job = Job(load(proto), shapes, None)
-    walk, scope = job.walk(job.inputs, None)
+    with OnnxJob(load(proto)) as job:
+        walk, scope = job.walk(job.bind(shapes))
     return walk, {name: wire for name, wire in scope.values.items() if wire[2].shape is not None}
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, NodeProto, defs
 
-from anftrace.checking.inputs import listed
+from anftrace._support.words import listed
 from anftrace.engines.onnx.ir.types import DTYPE_NAMES, ONNX_NAMES, UNKNOWN, Type, spelling, to_value
 from anftrace.shapes import Clash
 

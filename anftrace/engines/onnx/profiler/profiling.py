@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import tempfile
@@ -11,17 +12,15 @@ from typing import Any
 
 from onnx import ModelProto
 
-import anftrace
 from anftrace import Collector, InputError, Report, Tracer, Value
 from anftrace._support.files import Path
-from anftrace.checking.inputs import Inputs, note_if_overridden, note_made_up, overrides, spelled
-from anftrace.checking.reports import with_faults
-from anftrace.engines.onnx import checking
+from anftrace._support.words import spelled
+from anftrace.checking import Inputs, Run, check
 from anftrace.engines.onnx.adapter import OnnxAdapter, Thing, reference
 from anftrace.engines.onnx.file.model import Model, load
-from anftrace.engines.onnx.inference.probe import new_child
 from anftrace.engines.onnx.ir.graph import Instance, Scope
 from anftrace.engines.onnx.ir.types import Type, to_value
+from anftrace.engines.onnx.job import OnnxJob
 from anftrace.engines.onnx.profiler import kernels, running
 from anftrace.engines.onnx.walking.declarations import shapes_conflict
 from anftrace.telemetry import Kernel, Profile, emit
@@ -56,27 +55,36 @@ def profile(
         raise InputError("give either input specs or data, not both")
     options["threads"] = options["threads"] or os.cpu_count() or 1
     given = None if data is None else running.read_arrays(data)
-    original = load(target)
-    job = checking.Job(original, inputs if given is None else _specs(given), dims)
-    if given is not None and len(given) < len(job.inputs):
-        raise InputError(f"the data lacks input `{next(name for name in job.inputs if name not in given)}`")
-    if given is not None and not set(given) <= set(job.inputs):
-        given = dict(zip(job.inputs, given.values()))
-    specs = _concrete(job)
-    checked = checking.check_job(job)
+    with OnnxJob(load(target)) as job:
+        return _profile(job, inputs if given is None else _specs(given), dims, given, runs, warmup, options)
+
+
+def _profile(
+    job: OnnxJob,
+    inputs: Inputs,
+    dims: Mapping[str, int] | None,
+    given: dict[str, Any] | None,
+    runs: int,
+    warmup: int,
+    options: dict[str, Any],
+) -> Profile:
+    bound = job.bind(inputs, dims)
+    if given is not None and len(given) < len(bound):
+        raise InputError(f"the data lacks input `{next(name for name in bound if name not in given)}`")
+    if given is not None and not set(given) <= set(bound):
+        given = dict(zip(bound, given.values()))
+    specs = _concrete(job, bound)
+    checked = check(job, inputs, dims=dims)
     # These would have onnxruntime read what it must not, or can't be inlined.
     if any(
         d.severity == "error" and d.code.startswith(("data.", "graph.", "node.")) for d in checked.diagnostics
     ):
         return Profile(checked)
-    model = running.prepared(original)
-    if any(overrides(job.declared[name], value) for name, value in specs.items()):
+    model = running.prepared(job.model)
+    if job.overridden(specs):
         running.with_inputs(model.proto, specs)
     view = _View(model, specs)
-    for name, value in specs.items():
-        note_if_overridden(view.collector, name, job.declared[name], value)
-    if specs != job.inputs:
-        note_made_up(view.collector, specs)
+    job.note_inputs(view.collector, specs, made_up=specs if specs != bound else {})
     refusals = []
     # Made-up integers may be indices, which 0 suits, or lengths and counts, which it doesn't.
     for integer in (1, 0) if given is None and any(v.dtype[0] in "iu" for v in specs.values()) else (1,):
@@ -90,7 +98,8 @@ def profile(
         return view.timed(recording, warmup, options["optimize"], options["threads"])
     if checked.verdict == "error":
         return Profile(checked)
-    if specs != job.inputs and job.walk(specs, None)[0].errors:
+    job.allow(math.inf)  # The tries for help had a limit.
+    if specs != bound and job.walk(specs)[0].errors:
         raise InputError(f"the model won't take the made-up {spelled(specs)}; give real sizes with --input")
     return Profile(view.refused(refusals[0], is_made_up=given is None))
 
@@ -103,9 +112,9 @@ def _specs(arrays: Mapping[str, Any]) -> Any:
     return list(values.values()) if all(re.fullmatch(r"arr_\d+", name) for name in values) else values
 
 
-def _concrete(job: checking.Job) -> dict[str, Value]:
+def _concrete(job: OnnxJob, bound: Mapping[str, Value]) -> dict[str, Value]:
     def filled(size: int) -> dict[str, Value]:
-        batch = {v.shape[0] for v in job.inputs.values() if v.shape and isinstance(v.shape[0], str)}
+        batch = {v.shape[0] for v in bound.values() if v.shape and isinstance(v.shape[0], str)}
         return {
             name: Value(
                 v.dtype,
@@ -116,20 +125,19 @@ def _concrete(job: checking.Job) -> dict[str, Value]:
             )
             if v.shape
             else v
-            for name, v in job.inputs.items()
+            for name, v in bound.items()
         }
 
     choices = [filled(size) for size in _OPEN_SIZES]
-    with contextlib.closing(new_child()) as child:
-        return next((c for c in choices if choices[0] == choices[1] or job.passes(c, child)), choices[0])
+    return next((c for c in choices if choices[0] == choices[1] or job.passes(c)), choices[0])
 
 
 class _View:
     """The inferred graph of the model as it is run."""
 
     def __init__(self, model: Model, specs: Mapping[str, Value]) -> None:
-        job = checking.Job(model, specs, None)
-        self.model, self.scope = model, job.walk(job.inputs, None)[1]
+        with OnnxJob(model) as job:
+            self.model, self.scope = model, job.walk(job.bind(specs))[1]
         self.adapter, self.collector = _TimedAdapter(model), Collector()
         self.tracer = Tracer(self.adapter, name="onnx")
         self.trails: dict[str, list[Trail]] = {}
@@ -172,15 +180,12 @@ class _View:
         for name, time in result.by("node").items():
             facts = {"time": f"{time / 1000:.3f} ms", "share": time / (result.time or 1)}
             self.adapter.facts[name] = facts | {"provider": providers.get(name)}
-        outputs = [
-            reference(wire, name) for name in self.scope.graph.outputs if (wire := self.scope.find(name))
-        ]
-        drawn = anftrace.snapshot(self.tracer, outputs, evaluator=self.scope)
+        scope = self.scope
+        outputs = {name: reference(wire, name) for name in scope.graph.outputs if (wire := scope.find(name))}
+        drawn = Run(self.tracer, outputs, scope).snapshot(self.collector.report())
         for event in events:
             emit(event)
-        return Profile(
-            with_faults(drawn, self.collector.report()), result.kernels, tuple(events), runs, threads
-        )
+        return Profile(drawn, result.kernels, tuple(events), runs, threads)
 
     def _kernel(self, timing: kernels.Timing, trails: Sequence[Trail], runs: int) -> Kernel:
         event, inputs, outputs = timing.first, timing.inputs, next(iter(timing.outputs))

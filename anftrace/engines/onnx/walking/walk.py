@@ -9,7 +9,7 @@ from onnx import NodeProto
 
 from anftrace import Collector, InputError, Tracer
 from anftrace._support.child import Child
-from anftrace.checking.inputs import did_you_mean
+from anftrace._support.words import did_you_mean
 from anftrace.engines.onnx import rules
 from anftrace.engines.onnx.adapter import OnnxAdapter
 from anftrace.engines.onnx.file import constants

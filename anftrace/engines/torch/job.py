@@ -1,33 +1,24 @@
-"""Checking a target: its inputs, the fake run, and what the run's end means."""
+"""An opened target: its inputs, the fake run, and what the run's end means."""
 
 from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-import anftrace
-from anftrace import Collector, Frame, InputError, Report, Tracer, Value, resume
-from anftrace.checking.help import with_checked_help
-from anftrace.checking.inputs import (
-    Inputs,
-    as_value,
-    fill_symbols,
-    listed,
-    note_if_overridden,
-    read_specs,
-)
-from anftrace.checking.reports import with_faults
+from anftrace import Collector, Frame, InputError, Tracer, Value, resume
+from anftrace._support.words import listed
+from anftrace.checking import Inputs, Job, Run
 from anftrace.engines.torch import exported, private, rules
 from anftrace.engines.torch.adapter import TorchAdapter, positional_names
 from anftrace.engines.torch.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.graph import Call, Wire
 from anftrace.engines.torch.measuring import MeasuringRecorder
-from anftrace.engines.torch.targets import modules_of, opened
+from anftrace.engines.torch.targets import modules_of
 from anftrace.shapes import Clash
 
 _DTYPES = {
@@ -51,33 +42,63 @@ class Failure(NamedTuple):
         return rules.explain(self.frame.obj, self.cause)
 
 
-class Run(NamedTuple):
+class Recording(NamedTuple):
     recorder: FakeRecorder
     results: list[Wire]
     failure: Failure | None = None
 
 
-class Job:
-    """A target, and its inputs by name: a `Value` for each tensor, anything else as it was given."""
+class TorchJob(Job):
+    """Its inputs are the tensors alone. Any other argument is kept from `bind`, as it was given."""
 
-    def __init__(self, target: Any, inputs: Inputs, dims: Mapping[str, int] | None) -> None:
+    warms_up = True
+
+    def __init__(self, target: Any) -> None:
         self.target = target
         self.is_program = isinstance(target, torch.export.ExportedProgram)
-        self.declared = exported.declared_inputs(target) if self.is_program else {}
+        # What stands in for a program's argument that isn't given.
+        self._defaults = exported.declared_inputs(target) if self.is_program else {}
+        self.declared = {name: value for name, value in self._defaults.items() if isinstance(value, Value)}
         original = getattr(target, private.COMPILED, target)
         self.function = (
             None if self.is_program else original.forward if isinstance(original, nn.Module) else original
         )
-        names = list(self.declared) or positional_names(self.function)
-        self.given, self.positional = _named(inputs, names)
+        self.given: dict[str, Any] = {}
+        self.positional: list[str] = []
+
+    def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
+        if self.is_program:
+            self._defaults = (exported.declared_inputs if dims else exported.example_inputs)(self.target)
+        return {name: self._concrete(name, value) for name, value in super().bind(inputs, dims).items()}
+
+    def match(self, specs: Sequence[tuple[str | None, Any]]) -> dict[str, Value]:
+        names = list(self._defaults) or positional_names(self.function)
+        self.given, self.positional = _named(specs, names)
         self._check_names(names)
         if self.is_program:
-            defaults = self.declared if dims else exported.example_inputs(target)
-            self.given = {name: self.given.get(name, defaults[name]) for name in names}
-        tensors = {n: as_value(s, n) for n, s in self.given.items() if isinstance(s, Value | torch.Tensor)}
-        self.specs = {
-            name: self._concrete(name, value) for name, value in fill_symbols(tensors, dims).items()
+            self.given = {name: self.given.get(name, self._defaults[name]) for name in names}
+        return {
+            name: spec if isinstance(spec, Value) else _value_of(spec)
+            for name, spec in self.given.items()
+            if isinstance(spec, Value | torch.Tensor)
         }
+
+    def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run:
+        recording = self._record(inputs)
+        if (failure := recording.failure) and not self.is_program and not is_beyond(failure.error):
+            again = self._record(inputs, MeasuringRecorder)
+            recording = again if again.failure and again.failure.essence == failure.essence else recording
+        recorder, results, failure = recording
+        if failure:
+            _report(collector, failure)
+        adapter, root = TorchAdapter(flat=recorder.recent), recorder.root
+        # A module's root has no name, and only calls the module.
+        top = root if root.name else next((call for node in root.nodes for call in node.callees), root)
+        names = ["output"] if len(results) == 1 else [f"output{index}" for index in range(len(results))]
+        return Run(Tracer(adapter, name="torch"), dict(zip(names, map(adapter.reference, results))), top)
+
+    def passes(self, inputs: Mapping[str, Value]) -> bool:
+        return not self._record(inputs).failure
 
     def _check_names(self, names: list[str]) -> None:
         try:
@@ -116,11 +137,11 @@ class Job:
             args.append(keywords.pop(name))
         return args, keywords
 
-    def run(self, specs: Mapping[str, Value], recording: type[FakeRecorder] = FakeRecorder) -> Run:
+    def _record(self, specs: Mapping[str, Value], kind: type[FakeRecorder] = FakeRecorder) -> Recording:
         is_module = isinstance(self.target, nn.Module)
         name = "" if is_module else getattr(self.target, "__name__", "program" if self.is_program else "call")
         root = Call(name, None, self.function, None, sys._getframe())
-        recorder = recording(root)
+        recorder = kind(root)
         for path, module in modules_of(self.target):
             recorder.adopt(module, path)
         recorder.saved.save_object(self.target)
@@ -137,20 +158,11 @@ class Job:
             except Exception as error:
                 recorder.note_raise(error)
                 assert recorder.failure is not None
-                return Run(recorder, [], Failure(error, *recorder.failure))
+                return Recording(recorder, [], Failure(error, *recorder.failure))
             finally:
                 recorder.failure = root.base = None
         leaves = private.tree_flatten(result)[0]
-        return Run(recorder, [recorder.wire(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)])
-
-    def report(self, collector: Collector) -> Run:
-        run = self.run(self.specs)
-        if (failure := run.failure) and not self.is_program and not is_beyond(failure.error):
-            again = self.run(self.specs, MeasuringRecorder)
-            run = again if again.failure and again.failure.essence == failure.essence else run
-        if run.failure:
-            _report(collector, run.failure)
-        return run
+        return Recording(recorder, [recorder.wire(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)])
 
     def _input(self, recorder: FakeRecorder, name: str, spec: Any) -> Any:
         if isinstance(spec, Value) and spec.kind == "tuple":
@@ -161,7 +173,7 @@ class Job:
         def faked(path: Any, leaf: Any) -> Any:
             label = name + private.keystr(path)
             if isinstance(leaf, torch.Tensor):
-                return _fake_input(recorder, label, as_value(leaf, label), leaf)
+                return _fake_input(recorder, label, _value_of(leaf), leaf)
             recorder.saved.save_object(leaf)
             for key, held in getattr(leaf, "__dict__", {}).items():  # a batch that is an object
                 if isinstance(held, torch.Tensor):
@@ -171,9 +183,12 @@ class Job:
         return private.tree_map_with_path(faked, spec)
 
 
-def _named(inputs: Inputs, names: list[str]) -> tuple[dict[str, Any], list[str]]:
+def _value_of(tensor: torch.Tensor) -> Value:
+    return Value(str(tensor.dtype).removeprefix("torch."), tensor.shape)
+
+
+def _named(specs: Sequence[tuple[str | None, Any]], names: list[str]) -> tuple[dict[str, Any], list[str]]:
     """The inputs by name, and the names in order of position. Those that `*args` takes are numbered."""
-    specs = read_specs(inputs)
     given = {name: spec for name, spec in specs if name}
     unnamed = [spec for name, spec in specs if not name]
     free = [name for name in names if name not in given]
@@ -208,32 +223,3 @@ def _report(collector: Collector, failure: Failure) -> None:
 
 
 _TRACE_IT = "run it on real data inside `anftrace.engines.torch.trace()`"
-
-
-def check(target: object, inputs: Inputs, dims: Mapping[str, int] | None) -> Report:
-    with opened(target) as model:
-        job, collector = Job(model, inputs, dims), Collector()
-        job.report(collector)
-        declared = {name: value for name, value in job.declared.items() if isinstance(value, Value)}
-        for name, value in job.specs.items():
-            if name in declared:
-                note_if_overridden(collector, name, declared[name], value)
-        # The first run also warms PyTorch up, so its time says little of the next one's.
-        return with_checked_help(
-            collector.report(),
-            job.specs,
-            lambda specs: not job.run(specs).failure,
-            cost=0,
-            declared=declared,
-        )
-
-
-def snapshot(target: object, inputs: Inputs, around: str | None, dims: Mapping[str, int] | None) -> Report:
-    with opened(target) as model:
-        job, collector = Job(model, inputs, dims), Collector()
-        recorder, results, _ = job.report(collector)
-        adapter, root = TorchAdapter(flat=recorder.recent), recorder.root
-        top = root if root.name else root.nodes[0].callees[0]
-        outputs = [adapter.reference(wire) for wire in results]
-        drawn = anftrace.snapshot(Tracer(adapter, name="torch"), outputs, around=around, evaluator=top)
-        return with_faults(drawn, collector.report())

@@ -1,0 +1,22 @@
+"""Small pieces of messages."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+
+from anftrace import Value
+
+
+def listed(names: Iterable[str], most: int = 20) -> str:
+    quoted = [f"`{name}`" for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more or "none"
+
+
+def spelled(values: Mapping[str, Value], separator: str = ", ") -> str:
+    """Inputs as `--input` takes them."""
+    return separator.join(f"{name}={value}" for name, value in values.items())
+
+
+def did_you_mean(name: str, names: Iterable[str]) -> str | None:
+    nearest = difflib.get_close_matches(name, list(names)[-5000:], n=1)
+    return f"did you mean `{nearest[0]}`?" if nearest else None

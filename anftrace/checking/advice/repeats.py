@@ -1,0 +1,39 @@
+"""One cause, one diagnostic: errors that only repeat another become a note on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from anftrace import Diagnostic
+from anftrace._support.words import listed
+from anftrace.checking.advice.suspects import input_axes
+
+_MOST_NAMED = 3
+
+
+def fold_repeats(diagnostics: Sequence[Diagnostic]) -> Sequence[Diagnostic]:
+    """The same clash of the same input axes, as in an attention's keys and values, is one fault."""
+    alike: dict[object, list[Diagnostic]] = {}
+    for fault in diagnostics:
+        if fault.severity == "error" and (axes := input_axes(fault.origins)):
+            alike.setdefault((fault.code, fault.message, axes), []).append(fault)
+    for faults in alike.values():
+        diagnostics = _fold(diagnostics, faults[0], faults)
+    return diagnostics
+
+
+def fold_errors(diagnostics: Sequence[Diagnostic], kept: Diagnostic) -> Sequence[Diagnostic]:
+    """With every other error taken as a repeat of `kept`."""
+    return _fold(diagnostics, kept, [fault for fault in diagnostics if fault.severity == "error"])
+
+
+def _fold(
+    diagnostics: Sequence[Diagnostic], kept: Diagnostic, group: Sequence[Diagnostic]
+) -> Sequence[Diagnostic]:
+    repeats = {id(fault): fault.node.name for fault in group if fault is not kept and fault.node}
+    if not repeats:
+        return diagnostics
+    note = f"the same input also fails at {listed(repeats.values(), _MOST_NAMED)}"
+    noted = replace(kept, notes=(*kept.notes, note))
+    return [noted if fault is kept else fault for fault in diagnostics if id(fault) not in repeats]

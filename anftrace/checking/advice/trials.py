@@ -1,0 +1,109 @@
+"""Running the model with other inputs, until one change passes or the time for help is spent."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from anftrace import Tracer, Value
+from anftrace._support.words import spelled
+from anftrace.checking.binding import Values
+from anftrace.checking.protocol import Job
+from anftrace.info.value import Dim
+
+_SECONDS = 1.0
+_MOST_TRIES = 60
+_TRACER = Tracer(name="help")
+
+
+@dataclass(frozen=True, slots=True)
+class Suggestion:
+    """A change to the inputs with which the model passed."""
+
+    change: Values
+    text: str
+    only_moves_axes: bool
+
+
+class Trials:
+    """The tries for one check, which share a budget. `cost` is the processor time that a run should take."""
+
+    def __init__(self, job: Job, inputs: Values, *, cost: float) -> None:
+        self.job, self.inputs = job, inputs
+        self._cost, self._deadline = cost, time.process_time() + _SECONDS
+        self._tried: list[Values] = []
+        job.allow(_SECONDS)
+
+    @property
+    def are_over(self) -> bool:
+        return len(self._tried) >= _MOST_TRIES or time.process_time() + self._cost > self._deadline
+
+    def first_passing(self, changes: Iterable[Values]) -> Suggestion | None:
+        for change in self._ranked(changes):
+            if self.are_over:
+                break
+            if change and change not in self._tried and self._passes(change):
+                only_moves_axes = all(_is_permuted(self.inputs[name], new) for name, new in change.items())
+                return Suggestion(change, self._text(change), only_moves_axes)
+        return None
+
+    def _passes(self, change: Values) -> bool:
+        self._tried.append(change)
+        started = time.process_time()
+        with _TRACER.attempt("other inputs, for help"):  # so that a trace tells it from the check
+            has_passed = self.job.passes({**self.inputs, **change})
+        self._cost = time.process_time() - started
+        return has_passed
+
+    def _ranked(self, changes: Iterable[Values]) -> list[Values]:
+        """First what the file takes as it is, with the axes that it names alike kept equal."""
+        ranked = []
+        for change in changes:
+            tied = self._tied(change)
+            for option in (tied, change):
+                differing = {name: value for name, value in option.items() if value != self.inputs[name]}
+                # Another rank is only ever tried for a good reason, so it keeps its place.
+                needs_export = any(
+                    len(differing[name].shape or ()) == len(self.inputs[name].shape or ())
+                    for name in self.job.overridden(differing)
+                )
+                ranked.append(((needs_export, option != tied), differing))
+        return [change for _, change in sorted(ranked, key=lambda pair: pair[0])]
+
+    def _tied(self, change: Values) -> Values:
+        """The change, made to every axis of the same declared name and size too."""
+        inputs, declared = self.inputs, self.job.declared
+
+        def axes(name: str) -> list[tuple[Dim, Dim, Dim]]:
+            """Each axis as it is declared, as it was and as it is changed. None if the ranks differ."""
+            shapes = [value.shape or () for value in (declared[name], inputs[name], changed[name])]
+            return list(zip(*shapes)) if len(set(map(len, shapes))) == 1 else []
+
+        changed = {**inputs, **change}
+        axes_by_input = {name: axes(name) for name in inputs if name in declared}
+        moves: dict[tuple[Dim, Dim], Dim] = {
+            (symbol, old): new
+            for symbol, old, new in itertools.chain(*axes_by_input.values())
+            if isinstance(symbol, str) and old != new
+        }
+        tied = dict(change)
+        for name, sizes in axes_by_input.items():
+            shape = [moves.get((symbol, old), new) if old == new else new for symbol, old, new in sizes]
+            if shape != [new for _, _, new in sizes]:
+                tied[name] = Value(changed[name].dtype, shape)
+        return {name: tied[name] for name in inputs if name in tied}
+
+    def _text(self, change: Values) -> str:
+        text = "passes with " + spelled(change, " and ")
+        if overridden := self.job.overridden(change):
+            name, declared = overridden[0], self.job.declared[overridden[0]]
+            kind = "a fixed " if all(isinstance(size, int) for size in declared.shape or ()) else ""
+            text += f", but the model declares `{name}` as {kind}{declared} and must be exported again"
+        return text
+
+
+def _is_permuted(before: Value, after: Value) -> bool:
+    return before.shape != after.shape and Counter(before.shape or ()) == Counter(after.shape or ())

@@ -1,0 +1,84 @@
+"""How the inputs that were given meet those that a model declares."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from anftrace import InputError, Value
+from anftrace._support.words import listed
+
+Values = Mapping[str, Value]
+
+
+def match_specs(
+    specs: Sequence[tuple[str | None, Any]], declared: Values, optional: Collection[str]
+) -> dict[str, Value]:
+    """A value for each input, in the model's order. Specs without a name fill the remaining inputs."""
+    names = [name for name in declared if name not in optional]
+    given: dict[str, Value] = {}
+    for name, spec in sorted(specs, key=lambda pair: not pair[0]):
+        name = name or next((free for free in names if free not in given), None)
+        if name is None:
+            raise InputError(
+                f"{len(specs)} inputs were given, but the model has {len(names)}: {listed(names)}"
+            )
+        if name not in declared:
+            raise InputError(f"the model has no input `{name}`; its inputs are {listed(names)}")
+        if name in given:
+            raise InputError(f"input `{name}` is given twice")
+        given[name] = _with_dtype(_as_value(spec, name), declared[name])
+    return {
+        name: given.get(name, value)
+        for name, value in declared.items()
+        if name in given or name not in optional
+    }
+
+
+def fill_names(values: Values, dims: Mapping[str, int] | None, declared: Values) -> dict[str, Value]:
+    """The values with named sizes replaced by the numbers in `dims`.
+
+    `dims` may also name a size that only `declared` has, because a spec has replaced it.
+    """
+    if not dims:
+        return dict(values)
+    names = _size_names([*values.values(), *declared.values()])
+    for name, size in dims.items():
+        if name not in names:
+            raise InputError(f"no input has a size named `{name}`; the named sizes are {listed(names)}")
+        if not isinstance(size, int) or not 0 <= size < 2**63:
+            raise InputError(f"size `{name}` must be a whole number from 0, not {size!r}")
+    numbers: dict[Any, int] = dict(dims)
+    return {
+        name: Value(value.dtype, [numbers.get(dim, dim) for dim in value.shape]) if value.shape else value
+        for name, value in values.items()
+    }
+
+
+def overrides(declared: Value, given: Value) -> bool:
+    """Whether a spec goes against what a model declares, and doesn't just fill in what it leaves open."""
+    if given.dtype != declared.dtype and "?" not in (given.dtype, declared.dtype):
+        return True
+    if declared.shape is None or given.shape is None:
+        return False
+    pairs = zip(declared.shape, given.shape)
+    return len(declared.shape) != len(given.shape) or any(isinstance(a, int) and a != b for a, b in pairs)
+
+
+def _size_names(values: Iterable[Value]) -> list[str]:
+    return list(dict.fromkeys(dim for value in values for dim in value.shape or () if isinstance(dim, str)))
+
+
+def _as_value(spec: Any, name: str) -> Value:
+    """A spec, or the type of an example array."""
+    if isinstance(spec, Value):
+        return spec
+    if hasattr(spec, "shape") and hasattr(spec, "dtype"):
+        return Value(str(spec.dtype).rpartition(".")[2], spec.shape)
+    raise InputError(
+        f"input `{name}` is a {type(spec).__name__}; give a spec such as f32[1,3], a shape or a Value"
+    )
+
+
+def _with_dtype(given: Value, declared: Value) -> Value:
+    return Value(declared.dtype, given.shape) if given.dtype == "?" and declared.kind == "tensor" else given

@@ -1,0 +1,136 @@
+"""What an engine offers: an `Engine` opens a target as a `Job`, and each inference of that is a `Run`."""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Self
+
+import anftrace
+from anftrace import Collector, InputError, Ref, Report, Tracer, Value
+from anftrace._support.words import spelled
+from anftrace.checking.binding import fill_names, match_specs, overrides
+from anftrace.checking.specs import Inputs, read_specs
+
+
+class Engine(abc.ABC):
+    """One kind of model. It is asked about targets that aren't its own, so it must be quick to import."""
+
+    name: str
+    suffixes: Sequence[str] = ()  # in lower case, with the dot
+    options: Sequence[str] = ()  # the keywords that `open` takes
+    is_fallback = False  # whether it gives way to another engine that claims the same target
+
+    def claims(self, target: str) -> bool:
+        """Whether a target, as it was typed, is this engine's."""
+        return os.path.basename(target).lower().endswith(tuple(self.suffixes))
+
+    @abc.abstractmethod
+    def open(self, target: Any) -> AbstractContextManager[Job]:
+        """Read a target, or raise `InputError`. A `Job` is its own context manager."""
+
+
+class Job(abc.ABC):
+    """One opened target. Once it is bound, `run` and `passes` may be called often, with any inputs."""
+
+    declared: Mapping[str, Value] = {}  # the model's inputs in order, with what it says of each
+    optional: Collection[str] = ()  # the inputs that are left out unless they are given by name
+    warms_up = False  # whether the first run is much slower than the next
+
+    def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
+        """The inputs to run with, from what the user gave. `dims` gives numbers to named sizes."""
+        return fill_names(self.match(read_specs(inputs)), dims, self.declared)
+
+    def match(self, specs: Sequence[tuple[str | None, Any]]) -> dict[str, Value]:
+        """The step of `bind` that pairs specs with inputs. Each is a `Value` or an example, maybe named."""
+        return match_specs(specs, self.declared, self.optional)
+
+    @abc.abstractmethod
+    def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run | None:
+        """Infer the model, and add its faults to `collector`. None if it is too broken to have a graph."""
+
+    def passes(self, inputs: Mapping[str, Value]) -> bool:
+        """Whether a run finds no error, and leaves nothing undecided."""
+        tally = _Tally()
+        self.run(inputs, tally)
+        return tally.has_passed
+
+    def allow(self, seconds: float) -> None:  # noqa: B027
+        """Limit how long the next calls of `passes`, together, may wait for another process."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free what the job holds. Its runs can't be read afterwards."""
+
+    def overridden(self, inputs: Mapping[str, Value]) -> list[str]:
+        """The inputs that go against what the model declares, and don't just fill in what it leaves open."""
+        declared = self.declared
+        return [name for name in inputs if name in declared and overrides(declared[name], inputs[name])]
+
+    def note_inputs(
+        self, collector: Collector, inputs: Mapping[str, Value], made_up: Mapping[str, Value]
+    ) -> None:
+        """Say where a run's inputs were not the model's own, or not the user's."""
+        for name in self.overridden(inputs):
+            outcome = f"the file itself won't take {inputs[name]} until it is exported again"
+            message = f"input `{name}` is declared as {self.declared[name]}, so {outcome}"
+            collector.add(message, severity="note", code="input.override")
+        if made_up:
+            message = f"sizes that were left open are made up: {spelled(made_up)}"
+            collector.add(message, severity="note", code="input.open")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What one inference leaves to read. `evaluator` is the top graph, and `ctx` its context."""
+
+    tracer: Tracer
+    outputs: Mapping[str, Ref]
+    evaluator: Any = None
+    ctx: Any = None
+    _: KW_ONLY
+    made_up: Mapping[str, Value] = field(default_factory=dict)  # inputs whose open sizes the engine chose
+    others: Sequence[Run] = ()  # of a model with several entry graphs, those after the first
+
+    def values(self) -> dict[str, Value | None]:
+        """What was inferred for each output."""
+        values: dict[str, Value | None] = {}
+        for run in (self, *self.others):
+            for name, ref in run.outputs.items():
+                found = run.tracer.adapter.value(ref.node, ref.ctx)
+                if found is not None and not isinstance(found, Value | str):
+                    found = found[ref.output] if ref.output < len(found) else None
+                values[name] = Value.parse(found) if isinstance(found, str) else found
+        return values
+
+    def snapshot(self, faults: Report, around: str | None = None) -> Report:
+        """The graph, with the faults that explain its missing types. Of several, the first with `around`."""
+        outputs = list(self.outputs.values())
+        try:
+            drawn = anftrace.snapshot(self.tracer, outputs, self.ctx, around=around, evaluator=self.evaluator)
+        except InputError:
+            if not self.others:
+                raise
+            return replace(self.others[0], others=self.others[1:]).snapshot(faults, around)
+        # The faults' own graphs would only repeat this one.
+        diagnostics = tuple(replace(fault, graph=None, listing=()) for fault in faults.diagnostics)
+        return replace(drawn, diagnostics=diagnostics)
+
+
+class _Tally(Collector):
+    """Keeps the verdict alone: a try's faults are not worth diagnosing, and no observer's business."""
+
+    has_passed = True
+
+    def add(self, error_or_message: BaseException | str, **said: Any) -> None:
+        is_undecided = (said.get("code") or "").partition(".")[0] == "undecided"
+        if is_undecided or said.get("severity", "error") == "error":
+            self.has_passed = False

@@ -1,0 +1,77 @@
+"""An opened function, which each run interprets anew."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from anftrace import Collector, InputError, Ref, Value
+from anftrace._support.files import Path
+from anftrace._support.python_files import parse_python, split_target
+from anftrace._support.words import listed
+from anftrace.checking import Job, Run
+from anftrace.engines.anf.context import Context
+from anftrace.engines.anf.inlining import inline_calls
+from anftrace.engines.anf.interpreter import Interpreter
+from anftrace.engines.anf.ir import Abstract, Array, Record
+from anftrace.engines.anf.lowering import lower
+from anftrace.engines.anf.module import Module
+
+_UNDECLARED = Value("?")
+
+
+class AnfJob(Job):
+    def __init__(self, target: Path, *, inline: bool) -> None:
+        self._target = target
+        path, name = split_target(target)
+        with self._bounded():
+            graph = lower(Module(path, *parse_python(path)), name)
+            self._graph = inline_calls(graph) if inline else graph
+        self.declared = {parameter.name: _UNDECLARED for parameter in graph.parameters}
+
+    def match(self, specs: Sequence[tuple[str | None, Any]]) -> dict[str, Value]:
+        given = {name: value for name, value in super().match(specs).items() if value is not _UNDECLARED}
+        if missing := [name for name in self.declared if name not in given | self._graph.defaults]:
+            example = f"--input '{missing[0]}=f32[32,784]'"
+            raise InputError(f"{self._target} needs a spec for {listed(missing)}, such as {example}")
+        return {name: _completed(value) for name, value in given.items()}
+
+    def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run:
+        interpreter = Interpreter(collector)
+        context = self._interpret(interpreter, inputs)
+        return Run(
+            interpreter.tracer, {"output": Ref(self._graph.result.node, context)}, self._graph, context
+        )
+
+    def passes(self, inputs: Mapping[str, Value]) -> bool:
+        interpreter = Interpreter(None)
+        self._interpret(interpreter, inputs)
+        return not interpreter.errors and not interpreter.undecided
+
+    def _interpret(self, interpreter: Interpreter, inputs: Mapping[str, Value]) -> Context:
+        defaults = self._graph.defaults
+        arguments = [_abstract(inputs[n]) if n in inputs else defaults[n].detail for n in self.declared]
+        with self._bounded():
+            return interpreter.run(self._graph, arguments)
+
+    @contextlib.contextmanager
+    def _bounded(self) -> Iterator[None]:
+        try:
+            yield
+        except RecursionError:
+            raise InputError(f"{self._target} nests too deeply to follow") from None
+
+
+def _completed(value: Value) -> Value:
+    if value.kind == "tuple":
+        return Value.tuple_of(*map(_completed, value.items))
+    return Value("f32", value.shape) if value.dtype == "?" else value
+
+
+def _abstract(value: Value) -> Abstract:
+    if value.kind == "tuple":
+        return Record("tuple", tuple(map(_abstract, value.items)))
+    if value.kind != "tensor":
+        raise InputError(f"the built-in engine takes arrays and tuples, not {value}")
+    return Array(value.dtype, value.shape)

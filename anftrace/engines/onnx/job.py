@@ -1,0 +1,76 @@
+"""An opened ONNX model, which each run walks anew."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+from anftrace import Collector, Value
+from anftrace.checking import Job, Run
+from anftrace.engines.onnx.adapter import reference
+from anftrace.engines.onnx.file.model import Model
+from anftrace.engines.onnx.inference.probe import new_child
+from anftrace.engines.onnx.ir.graph import Leaf, Scope
+from anftrace.engines.onnx.ir.types import from_proto, from_value, to_value
+from anftrace.engines.onnx.walking.declarations import Trust
+from anftrace.engines.onnx.walking.loading import refused_at_load
+from anftrace.engines.onnx.walking.walk import Walk
+
+
+class OnnxJob(Job):
+    def __init__(self, model: Model) -> None:
+        graph = model.proto.graph
+        self.model = model
+        self._types = {info.name: from_proto(info.type) for info in graph.input}
+        self.declared = {name: to_value(type_) for name, type_ in self._types.items()}
+        # An input that is also stored in the file has that as its default.
+        stored = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+        self.optional = {tensor.name for tensor in stored}
+        self._child = new_child()  # One process serves the check and every try for help.
+        self._scopes: list[Scope] = []
+
+    def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run:
+        self._child.allow()
+        walk, scope = self.walk(inputs, collector)
+        self._scopes.append(scope)
+        outputs = {name: reference(wire, name) for name in scope.graph.outputs if (wire := scope.find(name))}
+        return Run(walk.tracer, outputs, scope)
+
+    def passes(self, inputs: Mapping[str, Value]) -> bool:
+        walk, _ = self.walk(inputs, keep=False)
+        return not walk.errors and not walk.undecided
+
+    def allow(self, seconds: float) -> None:
+        self._child.allow(seconds)
+
+    def close(self) -> None:
+        self._child.close()
+        for scope in self._scopes:  # Steps and their scope form cycles, which would wait for Python's gc.
+            for record in (scope.values, scope.steps, scope.graph.nodes):
+                record.clear()
+
+    def walk(
+        self, inputs: Mapping[str, Value], collector: Collector | None = None, *, keep: bool = True
+    ) -> tuple[Walk, Scope]:
+        refused = functools.cache(lambda: refused_at_load(self.model))
+        walk = Walk(
+            self.model, collector, trust=self._trust(inputs), refused_at_load=refused, child=self._child
+        )
+        sources = [
+            Leaf(
+                name,
+                "input",
+                self._types[name] if value == self.declared[name] else from_value(value),
+                self._types[name],
+            )
+            for name, value in inputs.items()
+        ]
+        return walk, walk.run(sources, keep=keep)
+
+    def _trust(self, inputs: Mapping[str, Value]) -> Trust:
+        """How much of what the file declares for its other values still holds with these inputs."""
+        if any(value.dtype != self.declared[name].dtype for name, value in inputs.items()):
+            return "nothing"
+        if self.overridden(inputs):
+            return "dtypes"
+        return "all" if all(value == self.declared[name] for name, value in inputs.items()) else "parameters"
