@@ -45,9 +45,8 @@ class OnnxJob(Job):
 
     def close(self) -> None:
         self._child.close()
-        for scope in self._scopes:  # Steps and their scope form cycles, which would wait for Python's gc.
-            for record in (scope.values, scope.steps, scope.graph.nodes):
-                record.clear()
+        for scope in self._scopes:
+            scope.release()
 
     def walk(
         self, inputs: Mapping[str, Value], collector: Collector | None = None, *, keep: bool = True

@@ -178,5 +178,10 @@ class Scope:
             scope = scope.parent
         return None if scope is None else scope.values[name]
 
+    def release(self) -> None:
+        """Free it now: its instances point back at it, and such cycles would wait for Python's collector."""
+        for record in (self.values, self.instances, self.graph.nodes):
+            record.clear()
+
     def visible_names(self) -> list[str]:
         return [*(self.parent.visible_names() if self.parent else ()), *self.values]

@@ -70,9 +70,8 @@ class Walk:
         try:
             scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
             self.evaluate(scope, {leaf.name: (leaf, 0, leaf.type) for leaf in inputs})
-            if not keep:  # The instances and their scope form cycles, which would be left to the collector.
-                for record in (scope.values, scope.instances, scope.graph.nodes):
-                    record.clear()
+            if not keep:
+                scope.release()
         finally:
             if collects:
                 gc.enable()
