@@ -2,13 +2,16 @@
 
     pip install -e '.[bench]' && python benchmarks/onnx_speed.py
 
-Each figure is the least CPU time of several interleaved rounds. Only schemas stay cached between checks.
+Each contender is timed in a tight loop of its own, so all are warm, and a figure is the least CPU time of
+several such loops. Only schemas stay cached between checks.
 """
 
+import copy
 import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import onnx
@@ -21,7 +24,9 @@ from onnx_shape_inference import infer_symbolic_shapes
 
 from anftrace.engines import onnx as engine
 
-ROUNDS = 9
+ROUNDS = 5
+SECONDS_PER_LOOP = 0.3
+SIZES = (2, 7)  # for the first and the second axis of each input, where it has a name
 
 
 def chain(length: int) -> onnx.ModelProto:
@@ -55,31 +60,57 @@ def models() -> Iterator[tuple[str, onnx.ModelProto]]:
     yield "MiniLM, with weights", onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
-def forget() -> None:
-    """Empty every cache of ours but those of schemas."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("anftrace") and not name.endswith((".schema", ".runtime")):
-            for value in vars(module).values():
-                if hasattr(value, "cache_clear") and value.__module__ == name:
-                    value.cache_clear()
+def our_caches() -> list[Any]:
+    """All but those of schemas."""
+    return [
+        value
+        for name, module in list(sys.modules.items())
+        if name.startswith("anftrace") and not name.endswith((".schema", ".runtime"))
+        for value in vars(module).values()
+        if hasattr(value, "cache_clear") and value.__module__ == name
+    ]
 
 
-def seconds(function: Callable[..., object], *arguments: Any, **options: Any) -> float:
-    gc.collect()
-    start = time.process_time()
-    function(*arguments, **options)
-    return time.process_time() - start
+def numbers(model: onnx.ModelProto) -> dict[str, int]:
+    shapes = [info.type.tensor_type.shape.dim for info in model.graph.input]
+    return {dim.dim_param: size for shape in shapes for dim, size in zip(shape, SIZES) if dim.dim_param}
 
 
-def race(model: onnx.ModelProto) -> list[float]:
-    assert engine.check(model).verdict == "ok"
-    rounds = []
-    for _ in range(ROUNDS):
-        forget()
-        ours = seconds(engine.check, model)
-        native = seconds(onnx.shape_inference.infer_shapes, model, strict_mode=True, data_prop=True)
-        # It works in place on a model of its own kind, whose making is not counted.
-        rounds.append((ours, native, seconds(infer_symbolic_shapes, onnx_ir.from_proto(model))))
+def with_numbers(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy whose inputs have numbers in place of names."""
+    fixed, dims = copy.deepcopy(model), numbers(model)
+    for info in fixed.graph.input:
+        for dim in info.type.tensor_type.shape.dim:
+            dim.dim_value = dims.get(dim.dim_param, dim.dim_value)
+    return fixed
+
+
+def least_seconds(function: Callable[[Any], object], prepare: Callable[[], object]) -> float:
+    """Of calls in a tight loop. Making the argument is not counted."""
+    times: list[float] = []
+    while sum(times) < SECONDS_PER_LOOP or len(times) < 2:
+        argument = prepare()
+        start = time.process_time()
+        function(argument)
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def race(model: onnx.ModelProto, dims: dict[str, int] | None) -> list[float]:
+    assert engine.check(model, dims=dims).verdict == "ok"
+    caches = our_caches()
+
+    def with_empty_caches() -> onnx.ModelProto:
+        for cache in caches:
+            cache.cache_clear()
+        return model
+
+    contenders = [
+        (partial(engine.check, dims=dims), with_empty_caches),
+        (partial(onnx.shape_inference.infer_shapes, strict_mode=True, data_prop=True), lambda: model),
+        (infer_symbolic_shapes, lambda: onnx_ir.from_proto(model)),  # It works in place.
+    ]
+    rounds = [[least_seconds(*contender) for contender in contenders] for _ in range(ROUNDS)]
     return [min(column) for column in zip(*rounds)]
 
 
@@ -87,14 +118,19 @@ def main() -> None:
     loaded = list(models())
     gc.collect()
     gc.freeze()  # Or each full collection would walk all of PyTorch, and charge it to whoever is running.
-    print("| model | nodes | check | infer_shapes | onnx-shape-inference | check / infer_shapes | speed-up |")
-    print("|---" * 7 + "|")
+    print("| model | sizes | nodes | check | infer_shapes | onnx-shape-inference ", end="")
+    print("| check / infer_shapes | speed-up |")
+    print("|---" * 8 + "|")
     for name, model in loaded:
-        ours, native, symbolic = times = race(model)
-        figures = " | ".join(f"{1000 * taken:.1f} ms" for taken in times)
-        print(
-            f"| {name} | {len(model.graph.node)} | {figures} | {ours / native:.2f} | {symbolic / ours:.1f} |"
-        )
+        for sizes, target, dims in (
+            ("numbers by `dims`", model, numbers(model)),
+            ("numbers in the inputs", with_numbers(model), None),
+            ("names", model, None),
+        ):
+            ours, native, symbolic = times = race(target, dims)
+            figures = " | ".join(f"{1000 * taken:.1f} ms" for taken in times)
+            ratios = f"{ours / native:.2f} | {symbolic / ours:.1f}"
+            print(f"| {name} | {sizes} | {len(model.graph.node)} | {figures} | {ratios} |")
 
 
 if __name__ == "__main__":

@@ -31,9 +31,9 @@ _FIRST_NUMPY_BROADCASTING = 7  # an opset; before it, operators broadcast in oth
 
 # Our rules for these check all that ONNX's do, and to ask those too would double the cost of a node.
 COMPLETE = frozenset(
-    """Add And Concat Div Equal Erf Expand Gather Greater GreaterOrEqual IsNaN Less LessOrEqual MatMul Max Min
-    Mul Neg Not Or Pow Range Relu Reshape Shape Sigmoid Slice Softmax Sqrt Squeeze Sub Tanh
-    Unsqueeze Where""".split()  # noqa: SIM905
+    """Add And Cast Concat Div Equal Erf Expand Gather GatherElements GatherND Gelu Gemm Greater
+    GreaterOrEqual IsNaN LayerNormalization Less LessOrEqual MatMul Max Min Mul Neg Not Or Pow Range Relu
+    Reshape Shape Sigmoid Slice Softmax Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 
 
@@ -68,9 +68,7 @@ class Inference:
         try:
             signature.check_form(len(inputs), op.output_count, op.attributes)
             bound = signature.bind(inputs)
-            outputs = [
-                Type(signature.dtype_of(signature.output(i), inputs, bound)) for i in range(len(outputs))
-            ]
+            outputs = signature.results(op.output_count, inputs, bound, op.attributes)
             has_dtypes = _has_dtypes(inputs)
             if not has_dtypes:
                 inputs = op.inputs = _with_implied_dtypes(inputs, signature, bound)

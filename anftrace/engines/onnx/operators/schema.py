@@ -99,6 +99,20 @@ class Signature:
                 raise Clash(message, (index, "dtype"), code="dtype.unsupported")
         return bound
 
+    def results(
+        self,
+        count: int,
+        inputs: Sequence[Type | None],
+        bound: dict[str, int],
+        attributes: Mapping[str, AttributeProto],
+    ) -> list[Type]:
+        """The types of a node's outputs, as far as the signature gives them: their dtypes."""
+        if self.name == "Cast" and attributes["to"].i in self.outputs[0].dtypes:
+            return [Type(attributes["to"].i)]
+        if count == 1:
+            return [Type(self.dtype_of(self.outputs[0], inputs, bound))]
+        return [Type(self.dtype_of(self.output(index), inputs, bound)) for index in range(count)]
+
     def dtype_of(self, formal: Formal, inputs: Sequence[Type | None], bound: dict[str, int]) -> int:
         """The dtype that the signature alone gives to an operand or a result, or 0."""
         if formal.variable in bound:

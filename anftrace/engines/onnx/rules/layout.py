@@ -73,8 +73,11 @@ def unsqueeze(op: Op) -> Known:
 
 @rule("Transpose")
 def transpose(op: Op) -> Known:
-    x = op.axes(0, len(op.attr("perm")) if op.attr("perm") else None)
-    order = op.attr("perm") or range(len(x))[::-1]
+    given = op.attr("perm")
+    if given and min(given) < 0:
+        raise Clash(f"permutation {show(given)} can't hold a negative axis")
+    x = op.axes(0, len(given) if given else None)
+    order = given or range(len(x))[::-1]
     shape, array = shapes.transpose(x, order), op.array(0)
     return Known(shape, None if array is None else flat(array.transpose(order)))
 

@@ -285,12 +285,9 @@ def _check_form(node: NodeProto, signature: Signature) -> None:
 
 def _check_operands(instance: Instance, signature: Signature) -> list[Type]:
     """Check a node against its signature, which also gives its results' dtypes."""
-    types = [wire and wire[2] for wire in instance.inputs]
-    _check_form(instance.node, signature)
-    bound = signature.bind(types)
-    return [
-        Type(signature.dtype_of(signature.output(i), types, bound)) for i in range(len(instance.node.output))
-    ]
+    node, types = instance.node, [wire and wire[2] for wire in instance.inputs]
+    _check_form(node, signature)
+    return signature.results(len(node.output), types, signature.bind(types), attributes_of(node))
 
 
 def _full_name(instance: Instance) -> str:
