@@ -16,7 +16,12 @@ import anftrace.engines
 from anftrace.cli.arguments import parser
 
 ENGINES = [found.name for found in pkgutil.iter_modules(anftrace.engines.__path__) if found.name[0] != "_"]
-MODULES = ["anftrace", "anftrace.telemetry", *(f"anftrace.engines.{name}" for name in ENGINES)]
+MODULES = [
+    "anftrace",
+    "anftrace.telemetry",
+    *(f"anftrace.engines.{name}" for name in ENGINES),
+    "anftrace.checking",
+]
 PINNED = Path(__file__).with_name("api.txt")
 
 
@@ -70,6 +75,11 @@ def test_every_name_and_flag_is_in_the_manual():
     words = set(re.findall(r"-*\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     wanted = {name.rpartition(".")[2] for name, _ in exported()} | {flag for _, flag in flags()}
     assert wanted - words == set()
+
+
+def test_the_kit_for_engines_stays_small():
+    kit = [importlib.import_module(f"anftrace.{name}") for name in ("shapes", "checking")]
+    assert sum(len(module.__all__) for module in kit) <= 50
 
 
 def loaded_by(code):
