@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from anftrace import Report, checking
 from anftrace._support.files import Path, require
+from anftrace._support.garbage import collection_paused
 from anftrace.checking import Engine, Inputs, Job
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ def check(
     target: Path | ModelProto, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None
 ) -> Report:
     """Infer a `.onnx` or `.onnxtxt` file, or a loaded model. `dims` gives numbers to named sizes."""
-    return checking.check(target, inputs, dims=dims, engine=ENGINE)
+    with collection_paused():  # until the check has freed its walk
+        return checking.check(target, inputs, dims=dims, engine=ENGINE)
 
 
 def snapshot(

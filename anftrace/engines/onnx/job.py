@@ -24,7 +24,7 @@ class OnnxJob(Job):
         self._types = {info.name: from_proto(info.type) for info in graph.input}
         self.declared = {name: to_value(type_) for name, type_ in self._types.items()}
         # An input that is also stored in the file has that as its default.
-        stored = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+        stored = [*graph.initializer[:], *(sparse.values for sparse in graph.sparse_initializer)]
         self.optional = {tensor.name for tensor in stored}
         self._child = new_child()  # One process serves the check and every try for help.
         self._scopes: list[Scope] = []

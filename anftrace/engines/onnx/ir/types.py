@@ -58,9 +58,14 @@ class Outcome(NamedTuple):
 
 
 def is_small(dtype: int, shape: tuple[Any, ...] | None) -> bool:
-    if shape is None or not all(type(dim) is int and dim >= 0 for dim in shape):
+    if shape is None:
         return False
-    return bool(math.prod(shape) <= _MOST_ELEMENTS.get(dtype, -1))
+    count = 1
+    for dim in shape:
+        if type(dim) is not int or dim < 0:
+            return False
+        count *= dim
+    return count <= _MOST_ELEMENTS.get(dtype, -1)
 
 
 def from_proto(proto: TypeProto) -> Type:

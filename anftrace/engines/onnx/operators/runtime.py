@@ -29,10 +29,13 @@ class RuntimeSignature(Signature):
 
 
 def signature_of(node: NodeProto, opsets: dict[str, int]) -> Signature | None:
-    """ONNX's signature for a node, or else onnxruntime's."""
     domain = domain_of(node)
-    version = opsets.get(domain, 1)
-    return find_signature(node.op_type, domain, version) or _find(node.op_type, domain, version)
+    return signature_named(node.op_type, domain, opsets.get(domain, 1))
+
+
+def signature_named(name: str, domain: str, version: int) -> Signature | None:
+    """ONNX's signature for an operator, or else onnxruntime's."""
+    return find_signature(name, domain, version) or _find(name, domain, version)
 
 
 def domain_of(node: NodeProto) -> str:

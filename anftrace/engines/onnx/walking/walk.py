@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 
 from onnx import NodeProto
 
 from anftrace import Collector, InputError, Tracer
 from anftrace._support.child import Child
+from anftrace._support.garbage import collection_paused
 from anftrace._support.words import did_you_mean
 from anftrace.engines.onnx import rules
 from anftrace.engines.onnx.adapter import OnnxAdapter
@@ -63,18 +63,14 @@ class Walk:
     def undecided(self) -> int:
         return self.faults.undecided
 
+    @collection_paused()
     def run(self, inputs: Sequence[Leaf], *, keep: bool = True) -> Scope:
-        # All that a walk makes stays alive until its end, so collecting meanwhile only rescans it.
-        collects = gc.isenabled()
-        gc.disable()
         try:
             scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
             self.evaluate(scope, {leaf.name: (leaf, 0, leaf.type) for leaf in inputs})
             if not keep:
                 scope.release()
         finally:
-            if collects:
-                gc.enable()
             if self._owns_child:
                 self.inference.child.close()
         return scope
@@ -235,9 +231,10 @@ class Walk:
         return self._undecided(instance, Clash(message, code="undecided.operator"), dtypes)
 
     def _signature(self, instance: Instance) -> Signature | None:
-        if not instance.scope.opsets.get(domain := runtime.domain_of(instance.node)):
+        domain, opsets = runtime.domain_of(instance.node), instance.scope.opsets
+        if not opsets.get(domain):
             self._missing_opset(instance, domain)
-        return runtime.signature_of(instance.node, instance.scope.opsets)
+        return runtime.signature_named(instance.node.op_type, domain, opsets[domain])
 
     def _failed(self, instance: Instance, clash: Clash) -> Sequence[Type]:
         clash.code = clash.code or operator_code(instance.node.op_type)
