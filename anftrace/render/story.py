@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from anftrace.info.formula import TIMES, Formula
 from anftrace.info.text import plural
 from anftrace.report.records import SOURCE_OPS, Diagnostic, Lineage, Step
 
 _MAX_TOLD = 5
 _MAX_STORIES = 4
 _MAX_EXCERPTS = 2
+_LOST = ", and can't be followed further"
 
 
 class Story(NamedTuple):
@@ -23,7 +24,7 @@ class Story(NamedTuple):
 def blamed_part(lineage: Lineage) -> str:
     """The few words that go beside a blamed operand."""
     if lineage.facet == "count":
-        return f"{_size(lineage)} element{'s' * (lineage.size != 1)}"
+        return "1 element" if lineage.size == 1 else f"{_size(lineage)} elements"
     if lineage.facet in ("dtype", "rank"):
         return f"rank {_size(lineage)}" if lineage.facet == "rank" else ""
     part = f"{lineage.facet} {lineage.element if lineage.axis is None else lineage.axis}"
@@ -45,11 +46,16 @@ def stories(diagnostic: Diagnostic) -> list[Story]:
     for story in fullest[:_MAX_STORIES]:
         shown = [other.step for other in found if other.step]
         if story.step and (len(shown) == _MAX_EXCERPTS or story.step in shown):
-            story = story._replace(
-                sentence=re.sub(" here$", f" by `{story.step.name}`", story.sentence), step=None
-            )
+            story = _without_excerpt(story.sentence, story.step)
         found.append(story)
     return found
+
+
+def _without_excerpt(sentence: str, step: Step) -> Story:
+    """With no source line under it, "here" would point at nothing."""
+    if sentence.endswith(" here"):
+        return Story(f"{sentence.removesuffix(' here')} by `{step.name}`")
+    return Story(sentence)
 
 
 def _says_something(lineage: Lineage) -> bool:
@@ -88,22 +94,24 @@ def _story(lineage: Lineage) -> Story:
     if lineage.facet == "count":
         fed = {source for step in steps for source in step.sources}
         parts = [step for index, step in enumerate(steps) if index not in fed]
-        sentence = f"{subject} is the product of {_parts(steps, parts)}"
+        sentence = f"{subject} is the product of {_parts(steps, parts, 'x')}"
         is_lost = any(step.effect == "unknown" and step.op not in SOURCE_OPS for step in steps)
-        return Story(sentence + ", and can't be followed further" * is_lost, _key_step(steps))
+        return Story(sentence + _LOST if is_lost else sentence, _key_step(steps))
     path = _main_path(steps, steps[0])
     start, changes = path[0], [step for step in path if step.effect == "changed"]
     if not changes:
         return _unchanged(subject, path)
     last = changes[-1]
     parts = [steps[source] for source in last.sources[: last.terms] if steps[source].op != "constant"]
-    if len(parts) > 1 and (sign := re.fullmatch(r"\w+(?: ([x+]) \w+)+", last.formula or "")):
-        verb = "merged" if sign[1] == "x" else "added up"
-        sentence = f"{subject} is {last.formula}, {_parts(steps, parts)}, {verb} by `{last.name}`"
-        return Story(sentence, _worth_showing(last))
+    formula = last.formula_tree
+    if formula and len(parts) > 1 and _only_joins(formula):
+        sign = _sign(formula)
+        verb = {"x": "merged", "+": "added up", None: "combined"}[sign]
+        told = _parts(steps, parts, sign, is_whole_sum=sign == "+" and len(parts) == len(formula.parts))
+        return Story(f"{subject} is {formula}, {told}, {verb} by `{last.name}`", _worth_showing(last))
     subject = f"rank {subject}" if lineage.facet == "rank" else subject
-    if len(changes) == 1 and last.formula and start.index is not None and "(" not in last.formula[1:]:
-        sentence = f"{subject} is {last.formula}, computed by `{last.name}` from {_places([start])}"
+    if len(changes) == 1 and formula and start.index is not None and _is_easy_to_read(formula):
+        sentence = f"{subject} is {formula}, computed by `{last.name}` from {_places([start])}"
         return Story(sentence, _worth_showing(last))
     return Story(f"{subject} was {_history(start, changes, lineage.omitted)}", _key_step(changes[::-1]))
 
@@ -113,15 +121,17 @@ def _unchanged(subject: str, path: Sequence[Step]) -> Story:
     if start.op in SOURCE_OPS or start.effect == "unknown":
         sentence = f"{subject} is {_places([start])}"
     else:
-        sentence = f"{'rank ' * (start.facet == 'rank')}{subject} is set by {_who(start)}"
+        subject = f"rank {subject}" if start.facet == "rank" else subject
+        sentence = f"{subject} is set by {_who(start)}"
     is_lost = start.op not in SOURCE_OPS and start.effect == "unknown"
     is_packed = last.value is not None and last.value.kind == "sequence"
     is_home = (last.facet, last.index) == (start.facet, start.index)
-    # The one line that reads a size and makes an axis of it may have read the wrong one.
+    # A line such as `y.view(x.size(0), -1)` copies a size. It is worth showing: it may copy the wrong one.
     is_copy = is_home and len(path) > 2 and all(step.facet == "element" for step in path[1:-1])
     if is_packed or (is_home and not (is_copy and _worth_showing(last))):
-        return Story(sentence + ", and can't be followed further" * is_lost, _worth_showing(start))
-    sentence += " (as far back as it can be followed)" * is_lost
+        return Story(sentence + _LOST if is_lost else sentence, _worth_showing(start))
+    if is_lost:
+        sentence += " (as far back as it can be followed)"
     verb = "copied to" if is_home else "moved to" if start.facet == last.facet else "used as"
     shown = _worth_showing(last)
     return Story(f"{sentence}, {verb} {_facet(last)} {'here' if shown else f'by `{last.name}`'}", shown)
@@ -135,7 +145,7 @@ def _main_path(steps: Sequence[Step], last: Step) -> list[Step]:
     path = [last]
     while sources := path[-1].sources:
         step = path[-1]
-        # A size that was only moved is its source's own. Other sources merely had a say.
+        # If the step only moved a size, follow the source that has that size.
         copied = tuple(s for s in sources if step.effect == "moved" and steps[s].size == step.size)
         sources = sources[: step.terms] or copied or sources
         path.append(steps[next((source for source in sources if reaches_input[source]), sources[0])])
@@ -162,13 +172,45 @@ def _key_step(nearest_first: Sequence[Step]) -> Step | None:
 
 
 def _rounds(step: Step) -> bool:
-    """Whether the step divides a size that doesn't divide evenly."""
-    division = re.match(r"\(?([0-9]{1,18}).*?// ([1-9][0-9]{0,17})", step.formula or "")
-    return division is not None and int(division[1]) % int(division[2]) != 0
+    return step.formula_tree is not None and any(map(_leaves_remainder, step.formula_tree.walk()))
 
 
-def _parts(steps: Sequence[Step], parts: Sequence[Step]) -> str:
-    """Where several sizes came from. Neighbours that came the same way share a phrase."""
+def _leaves_remainder(formula: Formula) -> bool:
+    """`65 // 2` does, and `(65 - 1) // 2` doesn't."""
+    if formula.op != "//" or len(formula.parts) < 2:
+        return False
+    first = formula.parts[0]
+    dividend, divisor = first.number(), Formula("x", formula.parts[1:]).number()
+    if dividend is None or not divisor:
+        return False
+    # `(64 + 1) // 2` is how a padded window halves 64, rounding up. It is 64 that must divide evenly.
+    if first.op == "+" and first.parts[1:] == (Formula(value=divisor - 1),):
+        dividend -= divisor - 1
+    return dividend % divisor != 0
+
+
+def _only_joins(formula: Formula) -> bool:
+    """Whether it has only sums and products, as a concatenation or a flattening gives."""
+    return bool(formula.parts) and all(inner.op in (None, "+", *TIMES) for inner in formula.walk())
+
+
+def _sign(formula: Formula) -> str | None:
+    """The one operator that joins all of its sizes, if there is only one."""
+    signs = {"x" if inner.op in TIMES else inner.op for inner in formula.walk() if inner.parts}
+    return signs.pop() if len(signs) == 1 else None
+
+
+def _is_easy_to_read(formula: Formula) -> bool:
+    """Whether it can stand in a sentence: no function, and at most one pair of brackets."""
+    inside = list(formula.walk())
+    brackets = sum(inner.needs_brackets(index) for inner in inside for index in range(len(inner.parts)))
+    return brackets <= 1 and not any(inner.is_function for inner in inside)
+
+
+def _parts(
+    steps: Sequence[Step], parts: Sequence[Step], sign: str | None, *, is_whole_sum: bool = False
+) -> str:
+    """Where the sizes that `sign` joins came from. Neighbours that came the same way share a phrase."""
     paths = [_main_path(steps, part) for part in parts]
 
     def route(path: list[Step]) -> tuple[str, str | None]:
@@ -179,19 +221,25 @@ def _parts(steps: Sequence[Step], parts: Sequence[Step]) -> str:
     runs = [(changer, list(run)) for (_, changer), run in groupby(paths, route)]
     phrases = []
     for changer, run in runs[:_MAX_TOLD]:
-        starts, sizes = [path[0] for path in run], " x ".join(_size(path[-1]) for path in run)
+        starts = list(dict.fromkeys(path[0] for path in run))  # The halves of a split have one start.
+        sizes = _joined([path[-1] for path in run], sign)
         if changer:
-            phrases.append(
-                f"{sizes} after `{changer}` ({' x '.join(map(_size, starts))} in {_places(starts)})"
-            )
+            subject = "each" if is_whole_sum and len(runs) == 1 else sizes
+            before = _joined(starts, "x" if sign == "x" else None)
+            phrases.append(f"{subject} after `{changer}` ({before} in {_places(starts)})")
         else:
             phrases.append(_places(starts) if len(runs) == 1 else f"{sizes} from {_places(starts)}")
-    return _listed(phrases + ["more"] * (len(runs) > _MAX_TOLD))
+    return _listed([*phrases, "more"] if len(runs) > _MAX_TOLD else phrases)
+
+
+def _joined(steps: Sequence[Step], sign: str | None) -> str:
+    sizes = map(_size, steps)
+    return f" {sign} ".join(sizes) if sign else _listed(sizes)
 
 
 def _places(steps: Sequence[Step]) -> str:
     """Facets of one node, such as "axes 1 to 3 of input `x`"."""
-    first, indices = steps[0], [step.index for step in steps if step.index is not None]
+    first, indices = steps[0], list(dict.fromkeys(step.index for step in steps if step.index is not None))
     if first.op == "constant" and first.facet == "element" and not (first.value and first.value.shape):
         return "a constant" if first.name == _size(first) else _who(first)
     if len(indices) < 2:

@@ -172,8 +172,8 @@ class _Page:
             return
         yield self.arrow(_place(step, self.function_at(step.location)))
         label = f"{step.before} -> {step.value}" if step.before and step.value else str(step.value or "")
-        if step.formula and len(step.sources) == 1:
-            label += f"; {step.formula} = {step.size}"
+        if step.formula_tree and len(step.sources) == 1:
+            label += f"; {step.formula_tree} = {step.size}"
         yield from self.excerpt(Mark(step.location, label), "-")
 
     def function_at(self, location: Location) -> str | None:

@@ -6,16 +6,22 @@ import types
 import typing
 from typing import Any, Literal
 
+from anftrace.info.formula import Formula
 from anftrace.info.location import Location
 from anftrace.info.value import Value
 
 _MAX_NESTING = 100
-# Keys that these two write only where they say something; `as_of` is never stored.
-_ALWAYS_WRITTEN = {Location: {"file", "line", "col", "end_line", "end_col"}, Value: {"dtype", "shape"}}
+# These records write their other keys only where they are not empty.
+_ALWAYS_WRITTEN: dict[type, set[str]] = {
+    Formula: set(),
+    Location: {"file", "line", "col", "end_line", "end_col"},
+    Value: {"dtype", "shape"},
+}
 
 
 @functools.cache
 def _hints(record: type) -> dict[str, Any]:
+    """The fields to store. One that takes no part in equality, such as `Location.as_of`, is left out."""
     hints = typing.get_type_hints(record)
     return {field.name: hints[field.name] for field in dataclasses.fields(record) if field.compare}
 
@@ -27,7 +33,7 @@ def encode(obj: Any) -> Any:
         return obj
     record: type = type(obj)
     fields = {name: getattr(obj, name) for name in _hints(record)}
-    if always := _ALWAYS_WRITTEN.get(record):
+    if (always := _ALWAYS_WRITTEN.get(record)) is not None:
         if fields.get("kind") == "tensor":
             del fields["kind"]
         fields = {name: value for name, value in fields.items() if name in always or value not in (None, ())}

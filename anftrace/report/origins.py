@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+from anftrace.info.formula import Formula
+from anftrace.info.templates import as_words, read_formula
 from anftrace.info.value import Dim, Value
 from anftrace.report.reader import Item, Reader
 from anftrace.report.records import SOURCE_OPS, Effect, FacetKind, Lineage, Step
@@ -27,7 +28,8 @@ class Visit:
     value: Value | None
     size: Dim
     known: bool = False
-    formula: str | None = None
+    formula: Formula | None = None
+    template: str | None = None  # the formula in the engine's own words, if it gave text
     sources: list[Visit] = field(default_factory=list)
 
     @property
@@ -60,7 +62,12 @@ def follow(reader: Reader, start: Item, facet: Facet) -> list[Visit]:
     def expand(visit: Visit) -> None:
         if answer := reader.origin(visit.item, visit.facet):
             origin, sources = answer
-            visit.known, visit.formula = True, None if origin.formula is None else str(origin.formula)
+            visit.known = True
+            if origin.formula is None or isinstance(origin.formula, Formula):
+                visit.formula = origin.formula
+            else:
+                visit.template = str(origin.formula)
+                visit.formula = read_formula(visit.template)
             visit.sources = [visit_of(*source) for source in sources]
             if isinstance(origin.size, int | str):
                 visit.size = origin.size
@@ -133,12 +140,12 @@ def lineage(reader: Reader, operand: int, path: list[Visit]) -> Lineage:
 
 
 def _terms(visit: Visit) -> list[Visit]:
-    slots = map(int, re.findall(r"\{(\d{1,4})\}", visit.formula or ""))
+    slots = visit.formula.slots() if visit.formula else []
     return [visit.sources[slot] for slot in slots if slot < len(visit.sources)]
 
 
 def is_step(visit: Visit) -> bool:
-    # A count is only the product of its node's own axes, and no doing of that node.
+    # The 6 elements of an f32[2,3] come from its axes 2 and 3. Those are the steps, and the count is none.
     is_product = visit.facet == "count" and visit.sources and visit.sources[0].key == visit.key
     return visit.effect is not None and not is_product
 
@@ -146,20 +153,19 @@ def is_step(visit: Visit) -> bool:
 def _step(reader: Reader, visit: Visit, sources: tuple[int, ...]) -> Step:
     node = reader.node(visit.item)
     kind, index = _split(visit.facet)
-    sizes = {
-        str(i): "?" if source.size is None else str(source.size) for i, source in enumerate(visit.sources)
-    }
-    formula = visit.formula and re.sub(r"\{(\d+)\}", lambda slot: sizes.get(slot[1], "?"), visit.formula)
+    sizes = [source.size for source in visit.sources]
+    wording = visit.formula if visit.template is None else as_words(visit.template)
     return Step(
         *(node.name, node.op, node.scope, node.value, node.location, node.attributes),
         facet=kind,
         index=index,
         size=visit.size,
         effect=visit.effect or "unknown",
-        formula=formula,
+        formula=None if wording is None else str(wording.filled(sizes)),
         before=visit.sources[0].value if visit.sources else None,
         sources=sources,
         terms=min(len(set(_terms(visit))), len(sources)),
+        formula_tree=visit.formula.filled(sizes) if visit.formula else None,
     )
 
 

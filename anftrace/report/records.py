@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from anftrace.info.formula import Formula
 from anftrace.info.location import Location
+from anftrace.info.templates import read_formula
 from anftrace.info.value import Value
 
 Severity = Literal["error", "warning", "note"]
@@ -68,10 +70,15 @@ class Step(Node):
     index: int | None = None  # of the axis or element
     size: int | str | None = None
     effect: Effect = "unknown"
-    formula: str | None = None  # with the sizes filled in
+    formula: str | None = None  # as text, with the sizes filled in
     before: Value | None = None  # the operand that the facet mainly came from
     sources: tuple[int, ...] = ()  # later steps, the main one first
     terms: int = 0  # how many of the sources, from the first, stand in the formula
+    formula_tree: Formula | None = None
+
+    def __post_init__(self) -> None:
+        if self.formula and self.formula_tree is None:  # Older reports hold only the text.
+            object.__setattr__(self, "formula_tree", read_formula(self.formula).filled(()))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from anftrace import Facet, Origin, Value
-from anftrace.shapes.sizes import SAME, Size, Source
-
-_PRECEDENCE = {"+": 1, "-": 1, "x": 2, "//": 2, "/": 2, "%": 2}
+from anftrace.info.formula import SLOT, Formula
+from anftrace.shapes.sizes import SAME, Size
 
 
 def tensor_origin(
@@ -31,25 +30,26 @@ def tensor_origin(
     if not givers or any(isinstance(part, tuple) for _, part in sources):
         return Origin()
     change = len(shape) - ranks[givers[0]]
-    return Origin([(givers[0], "rank")], f"{{0}} {'+' if change > 0 else '-'} {abs(change)}")
+    formula = Formula("+" if change > 0 else "-", (Formula(SLOT, value=0), Formula(value=abs(change))))
+    return Origin([(givers[0], "rank")], formula)
 
 
 def _origin(size: Size) -> Origin:
     sources = size.sources()
-    formula = _formula(size, {source: index for index, source in enumerate(sources)}, 0)
-    value = size.value if size.value is None or type(size.value) is int else str(size)
-    return Origin(sources, formula if sources and formula != "{0}" else None, value)
+    formula = _formula(size, {source: index for index, source in enumerate(sources)})
+    is_passed_on = formula == Formula(SLOT, value=0)
+    return Origin(sources, formula if sources and not is_passed_on else None, _plain(size))
 
 
-def _formula(size: Size, slots: dict[Source, int], outer: int) -> str:
+def _formula(size: Size, slots: dict[tuple[int, Facet], int]) -> Formula:
     if size.source:
-        return f"{{{slots[size.source]}}}"
+        return Formula(SLOT, value=slots[size.source])
     if not size.parts:
-        return str(size)
+        return Formula(value=_plain(size))
     if size.operation in (SAME, ""):
-        return _formula(size.parts[0], slots, outer)
-    if (level := _PRECEDENCE.get(size.operation)) is None:
-        return f"{size.operation}({', '.join(_formula(part, slots, 0) for part in size.parts)})"
-    texts = [_formula(part, slots, level + (index > 0)) for index, part in enumerate(size.parts)]
-    text = f" {size.operation} ".join(texts)
-    return f"({text})" if level < outer else text
+        return _formula(size.parts[0], slots)
+    return Formula.of(size.operation, [_formula(part, slots) for part in size.parts])
+
+
+def _plain(size: Size) -> int | str | None:
+    return size.value if size.value is None or type(size.value) is int else str(size)

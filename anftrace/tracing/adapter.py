@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+from anftrace.info.formula import Formula
 from anftrace.info.location import Location
 from anftrace.info.text import describe
 from anftrace.info.value import Value
@@ -38,7 +39,7 @@ class Origin:
     """
 
     sources: Sequence[tuple[Any, Facet]] = ()
-    formula: str | None = None
+    formula: str | Formula | None = None
     size: int | str | None = None
 
 
