@@ -1,12 +1,12 @@
 """Opening what the user named, with one clear line for each way that it can be wrong."""
 
 import importlib.util
-import json
 import os
 import re
 import stat
 
 from anftrace import InputError
+from anftrace.info.decoding import decode
 
 Path = str | os.PathLike[str]
 MAX_TEXT_BYTES = 256 << 20
@@ -47,10 +47,3 @@ def read_bytes(path: Path, limit: int, *, start_only: bool = False) -> bytes:
 
 def read_text(path: Path) -> str:
     return decode(read_bytes(path, MAX_TEXT_BYTES))
-
-
-def decode(data: bytes, encoding: str = "utf-8") -> str:
-    """Text as editors save it: with or without a byte order mark, with any line ending."""
-    detected = json.detect_encoding(data)
-    text = data.decode(encoding if detected == "utf-8" else detected, "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,14 +1,13 @@
-"""Targets of the form `file.py:name`."""
+"""Python files: targets of the form `file.py:name`, their syntax trees, and columns in them."""
 
 import ast
-import io
 import os
 import re
-import tokenize
 import warnings
 
 from anftrace import InputError
-from anftrace._support.files import MAX_TEXT_BYTES, Path, decode, read_bytes
+from anftrace._support.files import MAX_TEXT_BYTES, Path, read_bytes
+from anftrace.info.decoding import coding_line, decode
 
 
 def is_python_target(target: str) -> bool:
@@ -25,11 +24,7 @@ def split_target(target: Path) -> tuple[str, str]:
 def parse_python(path: str) -> tuple[str, ast.Module]:
     data = read_bytes(path, MAX_TEXT_BYTES)
     try:
-        encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
-    except SyntaxError:
-        encoding = "utf-8"
-    try:
-        text = decode(data, encoding)
+        text = decode(data, coding_line(data))
         with warnings.catch_warnings(action="ignore"):
             return text, ast.parse(text, path)
     except SyntaxError as error:
@@ -38,3 +33,8 @@ def parse_python(path: str) -> tuple[str, ast.Module]:
         raise InputError(f"{path}: not valid Python: {error}") from None
     except (RecursionError, MemoryError):
         raise InputError(f"{path} nests too deeply for Python's parser") from None
+
+
+def column_at(line: str, offset: int) -> int:
+    """The column, in characters from 1, of an offset in UTF-8 bytes, which is what Python's parser gives."""
+    return len(line.encode(errors="replace")[:offset].decode(errors="ignore")) + 1

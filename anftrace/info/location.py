@@ -190,7 +190,8 @@ def _marked_lines(pinned: Location, tip: SourceLineTip) -> list[str]:
     for index, (line, start, end) in enumerate(found):
         first, last = index == 0, index == len(found) - 1
         if tip is SourceLineTip.IN_LINE:
-            line = f"{line[:start]}{'<' * first}{line[start:end]}{'>' * last}{line[end:]}"
+            opening, closing = "<" if first else "", ">" if last else ""
+            line = f"{line[:start]}{opening}{line[start:end]}{closing}{line[end:]}"
         marked.append(displayed(line))
         if tip is SourceLineTip.NEXT_LINE and (first or end > start):
             indent = cells(displayed(line[:start]))

@@ -20,7 +20,7 @@ class Mark(NamedTuple):
     label: str = ""
 
 
-class _Run(NamedTuple):
+class _Underline(NamedTuple):
     """A marked stretch of one displayed line, in cells."""
 
     start: int
@@ -88,9 +88,9 @@ def excerpt(
     return out + [f"{' ' * gutter} {paint('gutter', '=')} {printable(aside)}" for aside in asides]
 
 
-def _run(line: str, start: int, end: int, char: str, label: str) -> _Run:
+def _run(line: str, start: int, end: int, char: str, label: str) -> _Underline:
     left = cells(displayed(line[:start]))
-    return _Run(left, max(cells(displayed(line[:end])), left + 1), char, printable(label))
+    return _Underline(left, max(cells(displayed(line[:end])), left + 1), char, printable(label))
 
 
 def _operator(line: str, start: int, end: int, taken: list[tuple[int, int, str]]) -> tuple[int, int]:
@@ -103,7 +103,7 @@ def _operator(line: str, start: int, end: int, taken: list[tuple[int, int, str]]
     return 0, 0
 
 
-def _window(text: str, runs: list[_Run], room: int) -> tuple[str, list[_Run]]:
+def _window(text: str, runs: list[_Underline], room: int) -> tuple[str, list[_Underline]]:
     """Cut a line that is far too long down to the part around its first mark."""
     room = max(room, 20)
     if cells(text) <= room + 20:
@@ -126,7 +126,7 @@ def _window(text: str, runs: list[_Run], room: int) -> tuple[str, list[_Run]]:
     return lead + kept, moved
 
 
-def _rows(runs: list[_Run], paint: Paint) -> list[str]:
+def _rows(runs: list[_Underline], paint: Paint) -> list[str]:
     """The row of marks with the last label beside it, then a row for each other label."""
     if not runs:
         return []

@@ -65,7 +65,7 @@ def _statements(statements: Sequence[Statement]) -> Iterator[str]:
         mark = "" if statement.depth is None else f"#{statement.depth}"
         node = statement.node
         source = node.location and (file_and_line if node.op in SOURCE_OPS else _source)(node.location)
-        # One line of source often becomes dozens of nodes. The marked one is read alone, so it says all.
+        # One line of source often becomes dozens of nodes. Only the marked one always repeats its line.
         if node.location and source == above and not mark:
             said = [file_and_line(node.location)]
         else:

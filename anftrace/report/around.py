@@ -8,36 +8,36 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from anftrace.info.errors import InputError
+from anftrace.report.inventory import Cluster, Inventory, Spot
 from anftrace.report.outline import nearest
-from anftrace.report.survey import Cluster, Spot, Survey
 
 _NEIGHBOURS = 24
 _MAX_COMPARED = 2_000
 
 
-class Part(NamedTuple):
+class Selection(NamedTuple):
     spots: list[Spot]
     focus: list[Spot]
     depth: int = 0  # of the module or function that was asked for, which must stay open
 
 
-def part_around(survey: Survey, name: str) -> Part:
+def part_around(inventory: Inventory, name: str) -> Selection:
     """A node or value with its neighbours, or else a module or function with what touches it."""
     names: dict[str, dict[Spot, None]] = defaultdict(dict)
-    for known, spot in _names(survey):
+    for known, spot in _names(inventory):
         names[known][spot] = None
     if name in names:
-        return _neighbourhood(survey, list(names[name]))
-    if picked := [cluster for cluster in (survey.root, *survey.clusters) if cluster.name == name]:
-        return _inside(survey, picked)
-    close = _closest(name, [*names, *(cluster.name for cluster in survey.clusters)])
+        return _neighbourhood(inventory, list(names[name]))
+    if picked := [cluster for cluster in (inventory.root, *inventory.clusters) if cluster.name == name]:
+        return _inside(inventory, picked)
+    close = _closest(name, [*names, *(cluster.name for cluster in inventory.clusters)])
     hint = f"; the nearest names are {', '.join(f'`{other}`' for other in close)}" if close else ""
     raise InputError(f"no node, value or module is named `{name}`{hint}")
 
 
-def _names(survey: Survey) -> Iterator[tuple[str, Spot]]:
-    for spot in survey.spots:
-        yield survey.reader.label(spot.item), spot
+def _names(inventory: Inventory) -> Iterator[tuple[str, Spot]]:
+    for spot in inventory.spots:
+        yield inventory.reader.label(spot.item), spot
         if isinstance(results := spot.item.ref.name, str):
             yield from ((result, spot) for result in results.split(", "))
         for source, operand in spot.sources:
@@ -45,10 +45,10 @@ def _names(survey: Survey) -> Iterator[tuple[str, Spot]]:
                 yield operand.ref.name, source
 
 
-def _neighbourhood(survey: Survey, focus: list[Spot]) -> Part:
+def _neighbourhood(inventory: Inventory, focus: list[Spot]) -> Selection:
     focus = focus[:_NEIGHBOURS]
     links: dict[Spot, list[Spot]] = defaultdict(list)
-    for spot in survey.spots:
+    for spot in inventory.spots:
         for source, _ in spot.sources:
             # A shared constant would bring in its users from all over the graph.
             if not source.is_stored or spot in focus or source in focus:
@@ -56,21 +56,21 @@ def _neighbourhood(survey: Survey, focus: list[Spot]) -> Part:
             if not source.is_stored or source in focus:
                 links[source].append(spot)
     near = set(nearest(focus, links, len(focus) + _NEIGHBOURS))
-    return Part([spot for spot in survey.spots if spot in near], focus)
+    return Selection([spot for spot in inventory.spots if spot in near], focus)
 
 
-def _inside(survey: Survey, picked: list[Cluster]) -> Part:
+def _inside(inventory: Inventory, picked: list[Cluster]) -> Selection:
     clusters = set(picked)
-    for cluster in survey.clusters:  # a parent comes before its children
+    for cluster in inventory.clusters:  # a parent comes before its children
         if cluster.parent in clusters:
             clusters.add(cluster)
     kept: set[Spot] = set()
-    for spot in survey.spots:
+    for spot in inventory.spots:
         if spot.cluster in clusters:
             kept.update([spot], (source for source, _ in spot.sources))
         elif any(source.cluster in clusters and not source.is_stored for source, _ in spot.sources):
             kept.add(spot)
-    return Part([spot for spot in survey.spots if spot in kept], [], max(c.depth for c in picked))
+    return Selection([spot for spot in inventory.spots if spot in kept], [], max(c.depth for c in picked))
 
 
 def _closest(name: str, names: list[str]) -> list[str]:

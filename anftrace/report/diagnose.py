@@ -110,7 +110,7 @@ def _attempts(frames: Sequence[Frame]) -> list[str]:
     for position, frame in enumerate(frames):
         if frame.kind == "attempt":
             remarks.append(f"while trying `{name_of(frame.obj)}`")
-        # The attempt that this very error came through is on the stack, and is told of there.
+        # Leave out the attempt that raised this very error: the stack already shows it.
         inner = frames[position + 1 : position + 2]
         for attempt, error in rejections(frame):
             if attempt not in inner:

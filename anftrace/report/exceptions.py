@@ -42,7 +42,7 @@ def locate(
     if not remotes:
         return diagnose(bare, frames, blame, draw=draw)
     here, group, there = diagnose(bare, frames, (), draw=False), remotes[0], remotes[-1]
-    # A member knows the calls around its group, unless it ran on a stack of its own.
+    # A group member's stack already starts with the group's calls, unless it ran on its own stack.
     is_known = [call.name for call in there.stack[: len(group.stack)]] == [call.name for call in group.stack]
     calls = here.stack + (() if is_known else group.stack) + there.stack
     said_here = {name: getattr(here, name) for name in ("severity", "code", "message", "help")}

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from anftrace.report.survey import Cluster, Spot, Survey
+from anftrace.report.inventory import Cluster, Inventory, Spot
 
 MAX_BOXES = 60
 
@@ -16,11 +16,11 @@ Box = Spot | Cluster
 _T = TypeVar("_T")
 
 
-def collapse(survey: Survey, spots: Sequence[Spot], open_depth: int) -> dict[Box, list[Spot]]:
+def collapse(inventory: Inventory, spots: Sequence[Spot], open_depth: int) -> dict[Box, list[Spot]]:
     """The members of each box, at the deepest level that fits. If none does, at the one to cut."""
     level = _level(spots, open_depth)
     closed: dict[Cluster | None, Cluster] = {}
-    for cluster in survey.clusters:
+    for cluster in inventory.clusters:
         if cluster.depth >= level:
             closed[cluster] = closed.get(cluster.parent, cluster)
     members: dict[Box, list[Spot]] = defaultdict(list)

@@ -206,7 +206,7 @@ def _text(answer: object) -> str:
 
 
 def _per_output(answer: object) -> Sequence[object]:
-    # Numbers are a shape or a constant's data, and its first would pass for the whole value.
+    # A list such as [2, 3] is a shape or data. Read as one value per output, it would show as just 2.
     if isinstance(answer, list | tuple) and not (answer and isinstance(answer[0], int | float)):
         return answer
     return [answer]

@@ -95,7 +95,7 @@ class Report:
 
 
 def _check_indices(report: Report) -> None:
-    """Renderers follow these without looking."""
+    """Refuse an index that is out of range, since the renderers don't check them."""
     spans: list[tuple[int | None, int, int]] = []
     graphs = [(report.graph, 0), *((d.graph, len(d.origins)) for d in report.diagnostics)]
     for graph, origins in graphs:

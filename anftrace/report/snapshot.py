@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from anftrace.info.text import plural
-from anftrace.report.around import Part, part_around
+from anftrace.report.around import Selection, part_around
 from anftrace.report.bodies import read_bodies
 from anftrace.report.cut import Level
+from anftrace.report.inventory import Cluster, Inventory, Spot
 from anftrace.report.outline import MAX_BOXES, Box, ancestry, bridges, collapse, nearest
 from anftrace.report.reader import Item, Reader
 from anftrace.report.records import Edge, Graph, Group, Node, Scalar, Vertex
 from anftrace.report.report import Report
-from anftrace.report.survey import Cluster, Spot, Survey
 from anftrace.tracing.adapter import Ref
 from anftrace.tracing.stack import Tracer
 
@@ -35,18 +35,20 @@ def snapshot(
     reader, anchor = Reader(), Item(tracer.adapter, Ref(None, ctx))
     is_many = type(outputs) is tuple or isinstance(outputs, list | Set | ValuesView | Iterator)
     top = None if evaluator is None else anchor.beside(evaluator)
-    survey = Survey(reader, [anchor.beside(output) for output in (outputs if is_many else [outputs])], top)
-    part = Part(survey.spots, []) if around is None else part_around(survey, around)
+    inventory = Inventory(
+        reader, [anchor.beside(output) for output in (outputs if is_many else [outputs])], top
+    )
+    part = Selection(inventory.spots, []) if around is None else part_around(inventory, around)
     listing = read_bodies(reader, [(None, Level(top, []))], longest=_LONGEST_BODY) if top else ()
-    return Report(graph=_Picture(survey, part, around).graph(), listing=listing)
+    return Report(graph=_Picture(inventory, part, around).graph(), listing=listing)
 
 
 class _Picture:
     """The boxes that are shown, and the words that say what was done to get there."""
 
-    def __init__(self, survey: Survey, part: Part, around: str | None) -> None:
-        self.survey, self.reader, self.focus = survey, survey.reader, set(part.focus)
-        size = plural(len(survey.spots), "node")
+    def __init__(self, inventory: Inventory, part: Selection, around: str | None) -> None:
+        self.inventory, self.reader, self.focus = inventory, inventory.reader, set(part.focus)
+        size = plural(len(inventory.spots), "node")
         self.said = [size if around is None else f"around `{around}`: {len(part.spots):,} of {size}"]
         spots = part.spots
         stored = sum(spot.is_stored for spot in spots)
@@ -55,7 +57,7 @@ class _Picture:
             self.said.append(f"weights and constants ({stored:,}) left out")
         self.members: dict[Box, list[Spot]] = {spot: [spot] for spot in spots}
         if len(spots) > MAX_BOXES:
-            self.members = collapse(survey, spots, part.depth)
+            self.members = collapse(inventory, spots, part.depth)
         self.box_of = {spot: box for box, inside in self.members.items() for spot in inside}
         self.bridges: dict[tuple[Box, Box], int] = {}
         if len(self.members) < len(spots):
@@ -75,7 +77,7 @@ class _Picture:
             kept = sorted(shares, key=lambda box: -(shares[box] or 0))[:_AFTER_A_CUT]
             self.said.append(f"cut to the {len(kept)} with the largest share")
         else:
-            ends = [self.box_of[spot] for spot in self.survey.outputs if spot in self.box_of]
+            ends = [self.box_of[spot] for spot in self.inventory.outputs if spot in self.box_of]
             # Half the room is for what lies behind the outputs, however many of those there are.
             near = nearest(ends[: _AFTER_A_CUT // 2] or [*sources][-1:], sources, _AFTER_A_CUT)
             kept = list(dict.fromkeys([*near, *reversed(sources)]))[:_AFTER_A_CUT]
@@ -111,7 +113,7 @@ class _Picture:
         for (start, end), between in self.bridges.items():
             edges.setdefault((index[start], index[end]), Edge(index[start], index[end], skipped=between))
         caption = "; ".join([*self.said, *self.reader.notes()])
-        omitted = len(self.survey.spots) - len(self.box_of)
+        omitted = len(self.inventory.spots) - len(self.box_of)
         return Graph(tuple(vertices), tuple(edges.values()), tuple(groups), omitted, caption)
 
     def groups(self) -> tuple[list[Group], dict[Cluster | None, int | None]]:

@@ -19,7 +19,7 @@ _delivering = threading.local()
 
 
 class _Subscriber:
-    """An observer, which gives a sink the same shelter: what it raises never reaches the engine."""
+    """Wraps a sink as an observer, so that what the sink raises never reaches the engine."""
 
     def __init__(self, sink: Sink, is_telemetry: bool) -> None:
         self.sink, self.is_telemetry = sink, is_telemetry

@@ -34,12 +34,12 @@ class Frame:
 
     __slots__ = ("_handled", "_rejections", "_token", "ctx", "obj", "tracer")
 
-    kind: ClassVar[Kind] = "node"  # by class, which spares the hooks a store
+    kind: ClassVar[Kind] = "node"  # set on the class, so the hooks needn't set it on each frame
     obj: Any
     ctx: Any
     tracer: Tracer
     _token: Token[Frame | None]  # holds the parent, and leaves faster than a `set`
-    _handled: BaseException | None  # being handled at enter, so no fault of this frame
+    _handled: BaseException | None  # already being handled at enter, so not raised in this frame
     _rejections: tuple[tuple[Frame, BaseException], ...]  # unset until an attempt under it ends
 
     @property
@@ -192,7 +192,7 @@ def clear() -> None:
     _record_exits(frames, None)
 
 
-class _Visit:
+class _Stay:
     """A stay on another stack, from its making to the end of its `with` block."""
 
     def __init__(self, base: Frame | None, *, reentered: bool) -> None:
@@ -209,17 +209,17 @@ class _Visit:
         abandoned = _frames_above(self._base)
         if abandoned is not None:
             _record_exits(abandoned + self._own, error)
-        # A frame that was left during the visit must not come back to life.
+        # A frame that was left during the stay must not come back to life.
         if abandoned is not None or self._home is not self._base:
             _set_top(self._home)
 
 
-def resume(frame: Frame) -> _Visit:
+def resume(frame: Frame) -> _Stay:
     """Go back into `frame`, with the stack that it had, for a `with` block around a generator's step.
 
     A generator shares its caller's stack, so it should leave its frame before it first yields.
     """
-    return _Visit(frame, reentered=True)
+    return _Stay(frame, reentered=True)
 
 
 def bind(fn: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -227,11 +227,11 @@ def bind(fn: Callable[_P, _R]) -> Callable[_P, _R]:
     base = _get_top()
 
     def bound(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with _Visit(base, reentered=False):
+        with _Stay(base, reentered=False):
             return fn(*args, **kwargs)
 
     async def bound_coroutine(*args: _P.args, **kwargs: _P.kwargs) -> Any:
-        with _Visit(base, reentered=False):
+        with _Stay(base, reentered=False):
             return await cast(Any, fn(*args, **kwargs))
 
     wrapper: Callable[_P, Any] = bound_coroutine if inspect.iscoroutinefunction(fn) else bound

@@ -16,7 +16,7 @@ class Part(NamedTuple):
     path: Path = ()
 
 
-class Argument(NamedTuple):
+class PassedValue(NamedTuple):
     part: Part
     run: int | None = None  # the earlier pass that made it, if not the caller
 
@@ -57,7 +57,7 @@ class Activation:
 
 class Run(NamedTuple):
     activation: Activation
-    arguments: list[Argument]
+    arguments: list[PassedValue]
 
 
 @dataclass(eq=False)

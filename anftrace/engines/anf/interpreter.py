@@ -9,7 +9,7 @@ from dataclasses import replace
 from anftrace import Collector, Tracer
 from anftrace.engines.anf import primitives
 from anftrace.engines.anf.adapter import AnfAdapter
-from anftrace.engines.anf.context import Activation, Argument, Context, Part, Run
+from anftrace.engines.anf.context import Activation, Context, Part, PassedValue, Run
 from anftrace.engines.anf.ir import (
     Abstract,
     Array,
@@ -171,7 +171,7 @@ class Interpreter:
         node: Node,
         context: Context,
         graph: Graph,
-        arguments: list[Argument],
+        arguments: list[PassedValue],
         values: Sequence[Abstract],
     ) -> Context:
         runs = context.activation.runs.setdefault(node, [])
@@ -180,8 +180,8 @@ class Interpreter:
 
     def _call(self, node: Node, context: Context, function: Closure) -> Abstract:
         graph = function.graph
-        arguments = [Argument(Part(use.node)) for use in graph.bind(node.inputs[1:], node.detail)]
-        arguments += [Argument(Part(node.inputs[0].node, (i,))) for i in range(graph.captured)]
+        arguments = [PassedValue(Part(use.node)) for use in graph.bind(node.inputs[1:], node.detail)]
+        arguments += [PassedValue(Part(node.inputs[0].node, (i,))) for i in range(graph.captured)]
         values = tuple(self._current(context.activation.value(*argument.part)) for argument in arguments)
         evaluator = self._evaluators.setdefault(graph, Evaluator())
         exact, errors = values, self.errors
@@ -225,7 +225,7 @@ class Interpreter:
     def _branch(self, node: Node, context: Context, inputs: list[Abstract]) -> Abstract:
         truth = self._primitive("truth", inputs[:1])
         taken = truth.number if isinstance(truth, Array) else None
-        arguments = [Argument(Part(use.node)) for use in node.inputs[1:]]
+        arguments = [PassedValue(Part(use.node)) for use in node.inputs[1:]]
         graphs = node.graphs if taken is None else [node.graphs[0 if taken else 1]]
         # Data can go either way. A plain value that the engine lost track of may well be fixed.
         is_on_data = isinstance(truth, Array) and not truth.is_python
@@ -254,14 +254,14 @@ class Interpreter:
                 clash = Clash(f"`{use.name}` is assigned on only one branch", code="undecided.join")
                 self._report(node, context, clash)
         joined = widen(results[0], results[-1])
-        # What `and` and `or` make of data is still data.
+        # If `a` depends on the data, so does `a and b`.
         return replace(joined, is_python=False) if is_on_data and joined == _FLAG else joined
 
     def _loop(self, node: Node, context: Context, inputs: list[Abstract]) -> Abstract:
         body, *test = node.graphs
         count = len(inputs) - (not test)
         state = tuple(inputs[:count])
-        arguments = [Argument(Part(use.node)) for use in node.inputs]
+        arguments = [PassedValue(Part(use.node)) for use in node.inputs]
         length = Special.UNKNOWN if test else self._primitive("builtins.len", inputs[count:])
         trips = length.number if isinstance(length, Array) and type(length.number) is int else None
         result: Abstract = Special.NEVER
@@ -302,7 +302,7 @@ class Interpreter:
                 exits.append(last_run)
                 return widen(result, Record("tuple", state))
             state = following
-            arguments[:count] = [Argument(Part(body.result.node, (i,)), last_run) for i in range(count)]
+            arguments[:count] = [PassedValue(Part(body.result.node, (i,)), last_run) for i in range(count)]
         return result
 
     def _note_losses(

@@ -56,7 +56,8 @@ class Graph:
         bound = dict(zip(names, arguments[:positional]))
         problems = []
         if positional > (most := len(names) - self.by_keyword):
-            problems.append(f"takes {most} positional argument{'s' * (most != 1)}, but is given {positional}")
+            noun = "argument" if most == 1 else "arguments"
+            problems.append(f"takes {most} positional {noun}, but is given {positional}")
         for keyword, argument in zip(keywords, arguments[positional:]):
             if keyword in bound:
                 problems.append(f"is given `{keyword}` twice")

@@ -6,6 +6,7 @@ import ast
 from collections import Counter
 
 from anftrace import Location
+from anftrace._support.python_files import column_at
 from anftrace.engines.anf import names
 from anftrace.engines.anf.ir import Graph, Name
 
@@ -43,13 +44,10 @@ class Module:
         return self.graphs[function]
 
     def span(self, node: ast.AST, function: str | None) -> Location:
-        """A node's span, or the first line of a compound statement. The tree counts columns in bytes."""
+        """A node's span, or the first line of a compound statement."""
         line, col, end_line, end_col = (getattr(node, a) for a in node._attributes)
         if isinstance(getattr(node, "body", None), list):
             end_line, end_col = line, len(self.lines[line - 1].partition("#")[0].rstrip(": \t").encode())
-        first, last = (
-            len(self.lines[n - 1].encode()[:c].decode(errors="ignore")) + 1
-            for n, c in ((line, col), (end_line, end_col))
-        )
+        first, last = column_at(self.lines[line - 1], col), column_at(self.lines[end_line - 1], end_col)
         text = "\n".join(self.lines[line - 1 : end_line])
         return Location(self.path, line, first, end_line, last, text=text, function=function)

@@ -14,7 +14,21 @@ from anftrace.engines.mindspore.nodes import Call, Node
 from anftrace.engines.mindspore.types import is_tensor
 from anftrace.shapes import Clash, Shape, Size, Unknown, operator_code, same
 
-_KIN = {"dense": "matmul", "select": "broadcast", "getitem": "index", "reshape": "view"}
+# What MindSpore's message may call a rule's fault, beside the operator's name. The first word gives the code.
+_TOPICS: dict[rules.Rule, tuple[str, ...]] = {
+    rules.broadcast: ("broadcast",),
+    rules.concat: ("concat",),
+    rules.dense: ("dense", "matmul"),
+    rules.getitem: ("getitem", "index"),
+    rules.matmul: ("matmul",),
+    rules.reduce: ("reduce",),
+    rules.reshape: ("reshape", "view"),
+    rules.select: ("select", "broadcast"),
+    rules.softmax: ("softmax",),
+    rules.swapaxes: ("swapaxes",),
+    rules.transpose: ("transpose",),
+    rules.unsqueeze: ("unsqueeze",),
+}
 
 
 class Verdict(NamedTuple):
@@ -29,18 +43,28 @@ def find_clash(calls: Sequence[Call], message: str, *, is_complete: bool) -> Ver
     # Where MindSpore gives the sizes itself, ours must be among them.
     said = messages.summarise(message)
     if verdict and said.code == verdict.code and said.code in ("shape.matmul", "shape.broadcast"):
-        ours, theirs = (set(re.findall(r"\d+", text)) for text in (verdict.headline, message))
-        return verdict if ours <= theirs else None
+        told = set(re.findall(r"\d+", message))
+        return verdict if all(str(size) in told for size in _clashing_sizes(verdict)) else None
     return verdict
+
+
+def _clashing_sizes(verdict: Verdict) -> list[int]:
+    """The two inner sizes of a product, or both whole shapes of a broadcast."""
+    sizes = []
+    for node, facet in verdict.blamed:
+        for axis, size in enumerate(node.value.shape or () if node.value else ()):
+            if isinstance(size, int) and (axis == facet or verdict.code == "shape.broadcast"):
+                sizes.append(size)
+    return sizes
 
 
 def _outermost_clash(calls: Sequence[Call], message: str, is_complete: bool) -> Verdict | None:
     """The outermost explanation speaks of the operands that the user wrote."""
     for call in calls:
         if rule := rules.rule_for(call.at):
-            words = {rule.__name__, _KIN.get(rule.__name__), rules.spelling(call.at.op)}
-            is_about = not message or any(word and word in message.lower() for word in words)
-            if is_about and (verdict := _apply(rule, Arguments(call.at), rule.__name__)):
+            words = (*_TOPICS.get(rule, ()), rules.spelling(call.at.op))
+            is_about = not message or any(word in message.lower() for word in words)
+            if is_about and (verdict := _apply(rule, Arguments(call.at), words[0])):
                 return verdict
     # A primitive that is a cell's member has no name in the dump, but the message gives it.
     if not is_complete or not (op := messages.primitive(message)):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from anftrace import Value
 from anftrace.engines.mindspore import operations, rules
 from anftrace.engines.mindspore.dump import Dump, Graph, Statement
-from anftrace.engines.mindspore.markers import Visit
+from anftrace.engines.mindspore.markers import Marker
 from anftrace.engines.mindspore.nodes import Activation, Call, Node
 from anftrace.engines.mindspore.types import is_tensor
 
@@ -24,8 +24,8 @@ def module_path(scope: str) -> str:
 
 
 class Linker:
-    def __init__(self, dump: Dump, visits: Sequence[Visit]) -> None:
-        self.visits = visits
+    def __init__(self, dump: Dump, markers: Sequence[Marker]) -> None:
+        self.markers = markers
         self.graphs = {graph.name: graph for graph in dump.graphs}
         self.live: dict[str, Activation] = {}  # the latest visit to each graph
         self.live_stale: list[str] = []
@@ -36,38 +36,38 @@ class Linker:
         }
         self.weights = {node.name: node for node in self.inputs.values() if node.op == "weight"}
         self.invariants: dict[str, dict[str, Node]] = {}
-        self.recursive_calls: dict[str, list[Visit]] = {}
-        for visit, following in itertools.zip_longest(visits, visits[1:]):
+        self.recursive_calls: dict[str, list[Marker]] = {}
+        for marker, following in itertools.zip_longest(markers, markers[1:]):
             is_direct = following is not None and not following.left_out
-            callee = following.graph.name if is_direct else visit.statement.callee[1:]
-            self.recursive_calls.setdefault(callee, []).extend([visit] * visit.is_stale)
+            callee = following.graph.name if is_direct else marker.statement.callee[1:]
+            self.recursive_calls.setdefault(callee, []).extend([marker] * marker.is_stale)
 
     def calls(self) -> list[Call]:
         """The stack, outermost first."""
         calls: list[Call] = []
         arguments: list[Node] | None = None
-        previous: Visit | None = None
-        for visit in self.visits:
-            if previous and _is_operand_of(previous, visit):
+        previous: Marker | None = None
+        for marker in self.markers:
+            if previous and _is_operand_of(previous, marker):
                 activation = calls[-1].activations[-1]
             else:
-                if visit.left_out:
+                if marker.left_out:
                     self.skip_rounds(previous, arguments)
                     arguments = None
-                activation = self.enter(visit, arguments)
-            at = activation.nodes[visit.statement.result]
+                activation = self.enter(marker, arguments)
+            at = activation.nodes[marker.statement.result]
             if not (calls and self.continues(calls[-1], activation)):
                 calls.append(self.call(activation, at))
             calls[-1].at = at
-            calls[-1].left_out += visit.left_out
+            calls[-1].left_out += marker.left_out
             if activation not in calls[-1].activations[-1:]:
                 calls[-1].activations.append(activation)
             arguments = [
-                self.operand(text, activation, visit.statement) for text in visit.statement.arguments
+                self.operand(text, activation, marker.statement) for text in marker.statement.arguments
             ]
-            if at.is_method and visit.statement.callee.startswith("%"):
+            if at.is_method and marker.statement.callee.startswith("%"):
                 arguments.insert(0, at.operands[0])
-            previous = visit
+            previous = marker
         return calls
 
     def continues(self, call: Call, activation: Activation) -> bool:
@@ -77,11 +77,11 @@ class Linker:
     def call(self, activation: Activation, at: Node) -> Call:
         whole = self.whole(activation)
         parameters = list(whole.parameters.values())
-        if not parameters and whole.graph is self.visits[0].graph:
+        if not parameters and whole.graph is self.markers[0].graph:
             parameters = [node for node in self.inputs.values() if node.op == "input"]
         return Call(activation.graph.function, activation.graph.location, parameters, at)
 
-    def skip_rounds(self, before: Visit | None, arguments: list[Node] | None) -> None:
+    def skip_rounds(self, before: Marker | None, arguments: list[Node] | None) -> None:
         """Forget what belongs to an earlier round, but for the arguments that no round changes."""
         while self.live_stale:
             self.live.pop(self.live_stale.pop(), None)
@@ -95,12 +95,12 @@ class Linker:
             if again and all(_passes_on(call, index, graph, token) for call in again)
         }
 
-    def entered_by(self, visit: Visit) -> Graph | None:
+    def entered_by(self, marker: Marker) -> Graph | None:
         """The graph that a statement calls, where its callee's marker is lost."""
-        if visit.statement.callee.startswith("@"):
-            return self.graphs.get(visit.statement.callee[1:])
-        activation = self.live.get(visit.graph.name)
-        op = activation and activation.nodes[visit.statement.result].op
+        if marker.statement.callee.startswith("@"):
+            return self.graphs.get(marker.statement.callee[1:])
+        activation = self.live.get(marker.graph.name)
+        op = activation and activation.nodes[marker.statement.result].op
         graphs = [g for g in map(self.graphs.get, self.recursive_calls) if g and not g.is_block]
         named = [graph for graph in graphs if graph.function == op]
         return named[0] if len(named) == 1 else None
@@ -121,7 +121,7 @@ class Linker:
             if (argument := bound.get(token)) and (is_stale or not _contradict(argument.value, value)):
                 node.operands, node.behind = [argument], argument.source
                 node.value, node.is_stale = argument.value, argument.is_stale and is_stale
-                if argument.op == "input" and graph.name == self.visits[0].graph.name:
+                if argument.op == "input" and graph.name == self.markers[0].graph.name:
                     node.name = argument.name  # MindSpore renames `y` after `z = y`.
             if is_stale:
                 node.stale_value = value
@@ -129,14 +129,14 @@ class Linker:
                 node.learn(value)
         return activation
 
-    def enter(self, visit: Visit, arguments: list[Node] | None) -> Activation:
-        graph = visit.graph
+    def enter(self, marker: Marker, arguments: list[Node] | None) -> Activation:
+        graph = marker.graph
         if earlier := self.live.get(graph.name):
             for node in earlier.nodes.values():
                 node.is_earlier |= node.is_stale
-        if visit is self.visits[0] and not visit.left_out:  # Old versions list no inputs but these.
+        if marker is self.markers[0] and not marker.left_out:  # Old versions list no inputs but these.
             arguments = [_input(token, None, is_weight=False) for token in graph.parameters]
-        activation = self.activate(graph, visit.is_stale, arguments)
+        activation = self.activate(graph, marker.is_stale, arguments)
         self.run(activation)
         return activation
 
@@ -298,13 +298,13 @@ def _lies_outside(statement: Statement, activation: Activation) -> bool:
     return not is_own and (here.end_line or 0) < (start.line or 0)
 
 
-def _passes_on(call: Visit, index: int, graph: Graph, token: str) -> bool:
+def _passes_on(call: Marker, index: int, graph: Graph, token: str) -> bool:
     """Whether a call that goes round again hands a graph the very parameter that it had."""
     itself = token if call.graph is graph else f"$(@{graph.name}:{token[1:]})"
     return call.statement.arguments[index : index + 1] == [itself]
 
 
-def _is_operand_of(outer: Visit, inner: Visit) -> bool:
+def _is_operand_of(outer: Marker, inner: Marker) -> bool:
     """Old versions infer a node's operands under it, so two markers in a row can be one visit."""
     is_next = inner.graph is outer.graph and not inner.left_out
     return is_next and inner.statement.result in (outer.statement.callee, *outer.statement.arguments)

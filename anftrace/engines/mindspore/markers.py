@@ -14,14 +14,16 @@ from anftrace.engines.mindspore.dump import Dump, Graph, Statement
 _MAX_VISITS_OF_A_GRAPH = 8
 
 
-class Visit(NamedTuple):
+class Marker(NamedTuple):
+    """A statement that the dump marks as being on the stack."""
+
     graph: Graph
     statement: Statement
     left_out: int  # how many frames are missing just before this one
     is_stale: bool  # the graph may have been printed with an earlier visit's types
 
 
-def visits(dump: Dump) -> list[Visit]:
+def read_markers(dump: Dump) -> list[Marker]:
     """The marked statements, outermost first."""
     marked: dict[int, tuple[Graph, Statement]] = {}
     last_depth: dict[Graph, int] = {}
@@ -42,7 +44,7 @@ def visits(dump: Dump) -> list[Visit]:
             # The last round runs from here through the graphs that were first visited earlier. With none
             # of those, nothing shows where it ends, but it is no longer than the rounds that are missing.
             stale_until = max(stale_until, reach[graph] if reach[graph] > depth else depth + left_out - 1)
-        found.append(Visit(graph, statement, left_out, depth <= stale_until or seen[graph] > 0))
+        found.append(Marker(graph, statement, left_out, depth <= stale_until or seen[graph] > 0))
         seen[graph] += 1
         previous = depth
     return found

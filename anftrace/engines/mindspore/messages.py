@@ -111,7 +111,7 @@ def summarise(message: str) -> Summary:
             sentence[0].lower() + sentence[1:] if first_word[1:] == first_word[1:].lower() else sentence
         )
     sentence = re.sub(r"\{([-\d, ]{0,200})\}", lambda shape: f"[{_values(shape[1])}]", sentence)
-    headline = f"`{op}`: " * bool(op) + _DTYPE.sub(lambda name: _values(name[0]), sentence)
+    headline = (f"`{op}`: " if op else "") + _DTYPE.sub(lambda name: _values(name[0]), sentence)
     is_verbatim = not rest and len(headline) <= _LONGEST_HEADLINE
     if len(headline) > _LONGEST_HEADLINE and (finding := _FINDING.search(headline)):
         # The values matter more than the rule that they break.

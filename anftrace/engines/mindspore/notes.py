@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from anftrace import Ref
 from anftrace.engines.mindspore import messages
 from anftrace.engines.mindspore.dump import Dump, in_framework, in_users_code
-from anftrace.engines.mindspore.markers import Visit
+from anftrace.engines.mindspore.markers import Marker
 from anftrace.engines.mindspore.nodes import Call
 
 _MAX_NAMED = 3
@@ -26,28 +26,28 @@ def whereabouts(inner: Sequence[Call]) -> Iterator[str]:
         yield f"raised {_count(len(inner) - 1, 'library frame')} further in, at {file}:{there.line}"
 
 
-def rounds(visits: Sequence[Visit], operands: Sequence[Ref]) -> Iterator[str]:
+def rounds(markers: Sequence[Marker], operands: Sequence[Ref]) -> Iterator[str]:
     carried = [operand for operand in operands if operand.node.source.is_earlier]
     if names := [f"`{ref.name}`" for ref in carried if not in_framework(ref.node.source.location)]:
         yield f"an earlier round of the loop made {_listed(names)}"
     elif any(ref.node.source.op == "cell" for ref in carried):
         yield "`cell` there is the previous layer of the container"
     # Loops inside an operator's implementation concern no type that the report shows.
-    visits = [
-        v for v in visits if not in_framework(v.graph.location) or v.graph.function.endswith("construct")
+    markers = [
+        v for v in markers if not in_framework(v.graph.location) or v.graph.function.endswith("construct")
     ]
-    if stale := [f"`{visit.graph.function}`" for visit in visits if visit.is_stale]:
-        left_out = sum(visit.left_out for visit in visits)
+    if stale := [f"`{marker.graph.function}`" for marker in markers if marker.is_stale]:
+        left_out = sum(marker.left_out for marker in markers)
         lost = f"leaves out {_count(left_out, 'frame')} of earlier rounds, and " if left_out else ""
         yield f"the dump {lost}has types that may be stale in {_listed(stale)}; those are not blamed"
 
 
-def damage(dump: Dump, visits: Sequence[Visit]) -> Iterator[str]:
+def damage(dump: Dump, markers: Sequence[Marker]) -> Iterator[str]:
     if not dump.is_complete:
         yield "the dump is cut short, so operands and inner frames may be missing"
-    elif not visits:
+    elif not markers:
         yield "no marked node could be read in the dump"
-    if visits and not dump.message:
+    if markers and not dump.message:
         yield "the dump holds no error message; MindSpore printed that when it failed"
     if unread := dump.unread_lines:
         yield f"could not read {_count(len(unread), 'line')} of the dump, from line {min(unread)} on"
@@ -55,8 +55,8 @@ def damage(dump: Dump, visits: Sequence[Visit]) -> Iterator[str]:
 
 def _listed(names: Sequence[str]) -> str:
     distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:_MAX_NAMED]) + " and more" * (len(distinct) > _MAX_NAMED)
+    return ", ".join(distinct[:_MAX_NAMED]) + (" and more" if len(distinct) > _MAX_NAMED else "")
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

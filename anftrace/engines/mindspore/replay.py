@@ -7,25 +7,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from anftrace import Collector, Location, Ref, Report, Tracer
-from anftrace.engines.mindspore import markers, messages, notes
+from anftrace.engines.mindspore import messages, notes
 from anftrace.engines.mindspore.adapter import DumpAdapter, reference
 from anftrace.engines.mindspore.arguments import Arguments
 from anftrace.engines.mindspore.blame import find_clash
 from anftrace.engines.mindspore.dump import Dump, in_framework, in_users_code
 from anftrace.engines.mindspore.linking import Linker
+from anftrace.engines.mindspore.markers import read_markers
 from anftrace.engines.mindspore.nodes import Call, Node
 from anftrace.engines.mindspore.spans import operand_spans
 
 
 def replay(dump: Dump) -> Report:
-    visits = markers.visits(dump)
-    linker = Linker(dump, visits)
+    markers = read_markers(dump)
+    linker = Linker(dump, markers)
     calls = _without_wrappers(linker.calls())
     calls += _from_traceback(dump, calls)
     code, headline, is_verbatim = messages.summarise(dump.message)
     faults = Collector()
     if not calls:
-        remarks = [*([] if is_verbatim else notes.quote(dump)), *notes.damage(dump, visits)]
+        remarks = [*([] if is_verbatim else notes.quote(dump)), *notes.damage(dump, markers)]
         if dump.message:
             faults.add(headline, code=code, notes=remarks)
         else:
@@ -51,7 +52,7 @@ def replay(dump: Dump) -> Report:
     # A function's graph is shared by all the cells that call it, and has the scope of the first.
     scopes = [call.at.scope for call in calls if call.name.endswith("construct")] or [failing.scope]
     remarks = [] if is_verbatim else notes.quote(dump)
-    remarks += [*notes.whereabouts(inner), *notes.rounds(visits, operands), *notes.damage(dump, visits)]
+    remarks += [*notes.whereabouts(inner), *notes.rounds(markers, operands), *notes.damage(dump, markers)]
     tracer = Tracer(DumpAdapter(failing, operands, scopes[-1]))
     with contextlib.ExitStack() as frames:
         for call in shown:

@@ -7,6 +7,7 @@ import warnings
 from dataclasses import replace
 
 from anftrace import Location
+from anftrace._support.python_files import column_at
 from anftrace.engines.mindspore.nodes import Node
 
 _LONGEST_EXPRESSION = 1000
@@ -31,13 +32,14 @@ def operand_spans(node: Node) -> list[Location] | None:
             return None
     if any(isinstance(leaf, ast.Starred) for leaf in leaves):
         return None
-    encoded, start = code.encode(), here.col
-
-    def column(offset: int | None) -> int:  # `ast` counts bytes
-        return start + len(encoded[:offset].decode(errors="ignore"))
-
+    before = here.col - 1
     return [
-        replace(here, col=column(leaf.col_offset), end_col=column(leaf.end_col_offset)) for leaf in leaves
+        replace(
+            here,
+            col=before + column_at(code, leaf.col_offset),
+            end_col=before + column_at(code, leaf.end_col_offset or 0),
+        )
+        for leaf in leaves
     ]
 
 

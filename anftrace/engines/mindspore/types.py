@@ -52,7 +52,9 @@ def _value(kind: str, shape: str, nesting: int) -> Value | None:
         if len(shapes) == len(kinds) or not shape:
             items = [_value(*item, nesting + 1) for item in zip(kinds, shapes or [""] * len(kinds))]
             return Value.tuple_of(*(item or Value.opaque("?") for item in items))
-    return _OPAQUE.get(kind) or Value.opaque(kind[:_LONGEST_OPAQUE] + "..." * (len(kind) > _LONGEST_OPAQUE))
+    return _OPAQUE.get(kind) or Value.opaque(
+        kind[:_LONGEST_OPAQUE] + "..." if len(kind) > _LONGEST_OPAQUE else kind
+    )
 
 
 def _items(text: str) -> list[str]:

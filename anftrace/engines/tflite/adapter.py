@@ -23,16 +23,16 @@ _NO_ANSWER = (Unknown, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 @dataclass(eq=False)
-class Visit:
+class Context:
     """The context of the hooks: a subgraph, as one node calls it."""
 
     graph: Graph
     shapes: Shapes
-    caller: tuple[Node, Visit] | None = None
-    bodies: dict[tuple[Node, Graph], Visit] = field(default_factory=dict)
+    caller: tuple[Node, Context] | None = None
+    bodies: dict[tuple[Node, Graph], Context] = field(default_factory=dict)
 
-    def enter(self, node: Node, callee: Graph, shapes: Shapes | None = None) -> Visit:
-        return self.bodies.setdefault((node, callee), Visit(callee, shapes or self.shapes, (node, self)))
+    def enter(self, node: Node, callee: Graph, shapes: Shapes | None = None) -> Context:
+        return self.bodies.setdefault((node, callee), Context(callee, shapes or self.shapes, (node, self)))
 
     def shape_of(self, tensor: Tensor) -> tuple[int, ...] | None:
         is_given = tensor.maker is None and tensor not in self.graph.inputs
@@ -79,32 +79,32 @@ class TfliteAdapter(Adapter):
     def __init__(self, partitions: Mapping[Node, int]) -> None:
         self._partitions = partitions
 
-    def key(self, obj: Thing, ctx: Visit) -> Hashable:
+    def key(self, obj: Thing, ctx: Context) -> Hashable:
         return obj, ctx
 
-    def label(self, obj: Thing, ctx: Visit) -> str:
+    def label(self, obj: Thing, ctx: Context) -> str:
         return obj.name.partition(";")[0]
 
-    def op(self, obj: Thing, ctx: Visit) -> str | None:
+    def op(self, obj: Thing, ctx: Context) -> str | None:
         if not isinstance(obj, Tensor):
             return obj.op if isinstance(obj, Node) else None
         if obj in ctx.graph.inputs:
             return "parameter" if ctx.caller else "input"
         return "constant" if obj.elements and len(obj.stored_shape) < 2 else "weight"
 
-    def scope(self, obj: Thing, ctx: Visit) -> str | None:
+    def scope(self, obj: Thing, ctx: Context) -> str | None:
         return obj.name.rpartition("/")[0].replace("/", ".") or None if isinstance(obj, Node) else None
 
-    def location(self, obj: Thing, ctx: Visit) -> Location | None:
+    def location(self, obj: Thing, ctx: Context) -> Location | None:
         if not isinstance(obj, Node):
             return None
         return beyond(obj.location, ctx.caller[0].location) if ctx.caller else obj.location
 
-    def value(self, obj: Thing, ctx: Visit) -> list[Value | None]:
+    def value(self, obj: Thing, ctx: Context) -> list[Value | None]:
         tensors = obj.outputs if isinstance(obj, Node) else [obj] if isinstance(obj, Tensor) else []
         return [None if ctx.shape_of(tensor) is None else ctx.value_of(tensor) for tensor in tensors]
 
-    def attributes(self, obj: Thing, ctx: Visit) -> dict[str, object]:
+    def attributes(self, obj: Thing, ctx: Context) -> dict[str, object]:
         if isinstance(obj, Tensor) and self.op(obj, ctx) == "input":
             axes = [str(axis) for axis, size in enumerate(obj.declared.shape or ()) if size is None]
             return {"dynamic axes": ",".join(axes)} if axes else {}
@@ -115,7 +115,7 @@ class TfliteAdapter(Adapter):
             return facts | {"delegate": "XNNPACK", "partition": partition}
         return facts | {"delegate": "none"} if partition == 0 else facts
 
-    def operands(self, obj: Thing, ctx: Visit) -> list[Ref]:
+    def operands(self, obj: Thing, ctx: Context) -> list[Ref]:
         if isinstance(obj, Node):
             return [ctx.ref(tensor) for tensor in obj.operands]
         if not (isinstance(obj, Tensor) and ctx.caller and obj in ctx.graph.inputs):
@@ -125,27 +125,27 @@ class TfliteAdapter(Adapter):
         given = [tensor for tensor in arguments(node)[place : place + 1] if tensor]
         return [outer.ref(tensor) for tensor in given if outer.shape_of(tensor) == ctx.shape_of(obj)]
 
-    def callees(self, obj: Thing, ctx: Visit) -> list[Ref]:
+    def callees(self, obj: Thing, ctx: Context) -> list[Ref]:
         return [Ref(graph, ctx.enter(obj, graph)) for graph in obj.callees] if isinstance(obj, Node) else []
 
-    def parameters(self, obj: Thing, ctx: Visit) -> list[Tensor]:
+    def parameters(self, obj: Thing, ctx: Context) -> list[Tensor]:
         return obj.inputs if isinstance(obj, Graph) else []
 
-    def nodes(self, obj: Thing, ctx: Visit) -> list[Node]:
+    def nodes(self, obj: Thing, ctx: Context) -> list[Node]:
         return obj.nodes if isinstance(obj, Graph) else []
 
     def origin(self, ref: Ref, facet: Facet) -> Origin | None:
-        node, visit = ref.node, ref.ctx
+        node, context = ref.node, ref.ctx
         if isinstance(node, Tensor):
-            if facet == "count" or self.op(node, visit) == "parameter":
+            if facet == "count" or self.op(node, context) == "parameter":
                 return None
             return Origin(size=(node.elements or [])[facet[1]]) if isinstance(facet, tuple) else Origin()
         if facet == "dtype":  # Each tensor declares its own.
             return Origin()
         if node.callees:
-            return None if facet == "count" else _returned(node, visit, ref.output, facet)
-        origin = _computed(node, visit, ref.output, facet)
-        return origin and replace(origin, sources=_by_reference(node, visit.ref, origin.sources))
+            return None if facet == "count" else _returned(node, context, ref.output, facet)
+        origin = _computed(node, context, ref.output, facet)
+        return origin and replace(origin, sources=_by_reference(node, context.ref, origin.sources))
 
 
 def _by_reference(node: Node, refer: Callable[[Tensor], Any], sources: Any) -> list[tuple[Any, Facet]]:
@@ -157,21 +157,21 @@ def blame(node: Node, clash: Clash) -> list[tuple[int, Facet]]:
     return [(sum(map(bool, node.inputs[:operand])), facet) for operand, facet in clash.blame]
 
 
-def _computed(node: Node, visit: Visit, output: int, facet: Facet) -> Origin | None:
+def _computed(node: Node, context: Context, output: int, facet: Facet) -> Origin | None:
     if isinstance(facet, tuple):
-        sizes = visit.apply(elements, node, output)
+        sizes = context.apply(elements, node, output)
         return tensor_origin(facet, None, sizes, []) if isinstance(sizes, list) else None
-    shape = visit.apply(RULES.get(node.op), node, output)
+    shape = context.apply(RULES.get(node.op), node, output)
     # A rule that disagrees with LiteRT can't say where the size came from.
-    if not isinstance(shape, list) or tuple(s.value for s in shape) != visit.shape_of(node.outputs[output]):
+    if not isinstance(shape, list) or tuple(s.value for s in shape) != context.shape_of(node.outputs[output]):
         return None
-    return tensor_origin(facet, shape, None, [visit.value_of(t) if t else None for t in node.inputs])
+    return tensor_origin(facet, shape, None, [context.value_of(t) if t else None for t in node.inputs])
 
 
-def _returned(node: Node, visit: Visit, output: int, facet: Facet) -> Origin | None:
+def _returned(node: Node, context: Context, output: int, facet: Facet) -> Origin | None:
     """A result comes from each body that returns its shape."""
-    bodies = [visit.enter(node, graph) for graph in node.callees[node.op.endswith("WHILE") :]]
+    bodies = [context.enter(node, graph) for graph in node.callees[node.op.endswith("WHILE") :]]
     results = [(body, tensor) for body in bodies for tensor in body.graph.outputs[output : output + 1]]
-    shape = visit.shape_of(node.outputs[output])
+    shape = context.shape_of(node.outputs[output])
     sources = [(body.ref(tensor), facet) for body, tensor in results if body.shape_of(tensor) == shape]
     return Origin(sources) if sources and not isinstance(facet, tuple) else None

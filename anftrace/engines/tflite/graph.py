@@ -52,7 +52,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
 
 
-Trail = tuple[Node, ...]  # a node, after the calls that lead to it
+CallPath = tuple[Node, ...]  # a node, after the calls that lead to it
 Shapes = dict[Tensor, tuple[int, ...]]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from anftrace._support.child import Child, Crashed, NoAnswer
-from anftrace.engines.tflite.graph import Graph, Node, Shapes, Trail
+from anftrace.engines.tflite.graph import CallPath, Graph, Node, Shapes
 from anftrace.engines.tflite.model import Model
 
 SECONDS_EACH = 20
@@ -78,20 +78,20 @@ class Session:
         except NoAnswer as error:
             return Trial("crash" if isinstance(error, Crashed) else "late", str(error))
 
-    def locate(self, nodes: Sequence[Node], failed: Trial, *, run: bool) -> Trail:
+    def locate(self, nodes: Sequence[Node], failed: Trial, *, run: bool) -> CallPath:
         """The node that a trial failed at, or nothing if no node is to blame."""
         chain = [(int(number), op) for number, op, _ in reversed(_FAILED.findall(failed.refusal or ""))]
         if not chain or chain[0][0] >= len(nodes):
             return self.bisect(nodes, run=run)
         suspects = list(_trails((nodes[chain[0][0]],), chain[1:]))[:_MOST_SUSPECTS]
         # LiteRT doesn't say which branch it means. With the other suspects gone, the right one still fails.
-        for trail in suspects[:-1]:
-            others = [other[-1] for other in suspects if other[-1].graph is not trail[-1].graph]
+        for call_path in suspects[:-1]:
+            others = [other[-1] for other in suspects if other[-1].graph is not call_path[-1].graph]
             if self.attempt(nodes, run=run, cut=others).refusal == failed.refusal:
-                return trail
+                return call_path
         return suspects[-1] if suspects else (nodes[chain[0][0]],)
 
-    def bisect(self, nodes: Sequence[Node], *, run: bool, xnnpack: bool = False) -> Trail:
+    def bisect(self, nodes: Sequence[Node], *, run: bool, xnnpack: bool = False) -> CallPath:
         """For a crash or a delegate, which name no node: the first that LiteRT can't get past."""
 
         def fails(count: int) -> bool:
@@ -102,7 +102,7 @@ class Session:
         return (nodes[count - 1],) if count else ()
 
 
-def _trails(above: Trail, chain: Sequence[tuple[int, str]]) -> Iterator[Trail]:
+def _trails(above: CallPath, chain: Sequence[tuple[int, str]]) -> Iterator[CallPath]:
     if not chain:
         yield above
         return

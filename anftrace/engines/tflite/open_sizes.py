@@ -29,14 +29,14 @@ def survey_with_sizes(inputs: Mapping[Tensor, Value], survey: Callable[[Shapes],
     entry = first.session.entry
     unfounded = with_dependents(entry, [n for n in entry.nodes if any(t in unranked for t in n.operands)])
     for finding in first.errors:
-        witnesses = [other for other in others if other.has_reached(finding.trail[0])]
+        witnesses = [other for other in others if other.has_reached(finding.call_path[0])]
         with_other_batches = (fill(inputs, batch) for batch in _promising_batches(finding))
         if (
-            finding.trail[0] in unfounded
+            finding.call_path[0] in unfounded
             or (others and not witnesses)
             or not all(any(map(finding.is_like, other.findings)) for other in witnesses)
             or any(
-                all(error.trail != finding.trail for error in survey(shapes).errors)
+                all(error.call_path != finding.call_path for error in survey(shapes).errors)
                 for shapes in with_other_batches
                 if _has_open_batch(inputs)
             )

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from anftrace.engines.tflite.graph import Graph, Node, Tensor, Trail
+from anftrace.engines.tflite.graph import CallPath, Graph, Node, Tensor
 
 _BY_OPERANDS = {
     (0,): """CONV_3D_TRANSPOSE FILL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM SKIP_GRAM
@@ -37,7 +37,7 @@ class Flow:
     """What varies with the input data, in an entry and the subgraphs under it."""
 
     varying: set[Tensor] = field(default_factory=set)
-    _sizes: dict[Graph, Trail | None] = field(default_factory=dict)
+    _sizes: dict[Graph, CallPath | None] = field(default_factory=dict)
 
     def spread(self, graph: Graph, inputs: Collection[Tensor]) -> None:
         if graph in self._sizes and self.varying.issuperset(inputs):
@@ -50,7 +50,7 @@ class Flow:
                 self.varying.update(node.outputs)
         self._sizes[graph] = next(filter(None, map(self.open_size, graph.nodes)), None)
 
-    def open_size(self, node: Node) -> Trail | None:
+    def open_size(self, node: Node) -> CallPath | None:
         """This node, or one under it, if data decides the shape of its result."""
         if self._varies(_deciding(node)):
             return (node,)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from anftrace import Collector, Tracer, Value
-from anftrace.engines.tflite.adapter import TfliteAdapter, Visit
+from anftrace.engines.tflite.adapter import Context, TfliteAdapter
 from anftrace.engines.tflite.graph import Graph, Node, Tensor
 from anftrace.engines.tflite.model import Model, find_recursion
 
@@ -14,8 +14,8 @@ def is_sound(model: Model, inputs: Mapping[Tensor, Value], collector: Collector)
     """Report what is not."""
     tracer, faults = Tracer(TfliteAdapter({}), name="tflite"), list(_faults(model, inputs))
     for graph, culprit, code, message in faults:
-        visit = Visit(graph, {tensor: tensor.stored_shape for tensor in graph.inputs})
-        with tracer.enter_evaluator(graph, visit), tracer.enter_node(culprit, visit):
+        context = Context(graph, {tensor: tensor.stored_shape for tensor in graph.inputs})
+        with tracer.enter_evaluator(graph, context), tracer.enter_node(culprit, context):
             collector.add(message, code=code)
     return not faults
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from anftrace import InputError
-from anftrace.engines.tflite.adapter import Visit
-from anftrace.engines.tflite.graph import Graph, Node, Shapes, Trail, with_dependents
+from anftrace.engines.tflite.adapter import Context
+from anftrace.engines.tflite.graph import CallPath, Graph, Node, Shapes, with_dependents
 from anftrace.engines.tflite.litert import Session, Trial
 from anftrace.engines.tflite.rules import RULES
 from anftrace.engines.tflite.run_time import Flow, computes_its_shape
@@ -34,7 +34,7 @@ Kind = Literal["refused", "crash", "operator", "size", "data", "input", "limit"]
 @dataclass
 class Finding:
     kind: Kind
-    trail: Trail  # empty if no node is to blame
+    call_path: CallPath  # empty if no node is to blame
     reason: str = ""
     shapes: Shapes = field(default_factory=dict)  # as they were when it was found
     hidden: int = 0  # nodes that go unchecked because of it
@@ -46,9 +46,9 @@ class Finding:
     @functools.cached_property
     def clash(self) -> Clash | None:
         """Our own account of it, where we have a rule."""
-        if not self.trail:
+        if not self.call_path:
             return None
-        found = self._visit.apply(RULES.get(self.trail[-1].op), self.trail[-1])
+        found = self._context.apply(RULES.get(self.call_path[-1].op), self.call_path[-1])
         return found if isinstance(found, Clash) else None
 
     @property
@@ -57,18 +57,18 @@ class Finding:
 
     def is_like(self, other: Finding) -> bool:
         """Whether the same sizes clash, whatever the others are."""
-        return self.trail == other.trail and self._essence() == other._essence()
+        return self.call_path == other.call_path and self._essence() == other._essence()
 
     def _essence(self) -> object:
         if not (self.clash and self.clash.blame):
             # A bare assertion reads the same for any size, so the operands must speak for it.
             is_bare = not self.reason or self.reason.endswith("was not true")
-            return self.reason, is_bare and list(map(self._visit.shape_of, self.trail[-1].operands))
-        return [self._visit.size_of(self.trail[-1].inputs[i], facet) for i, facet in self.clash.blame]
+            return self.reason, is_bare and list(map(self._context.shape_of, self.call_path[-1].operands))
+        return [self._context.size_of(self.call_path[-1].inputs[i], facet) for i, facet in self.clash.blame]
 
     @functools.cached_property
-    def _visit(self) -> Visit:
-        return Visit(self.trail[-1].graph, self.shapes)
+    def _context(self) -> Context:
+        return Context(self.call_path[-1].graph, self.shapes)
 
 
 class Survey:
@@ -109,7 +109,7 @@ class Survey:
         return any(0 in self.shapes.get(tensor, ()) for node in windows for tensor in node.outputs)
 
     def has_reached(self, node: Node) -> bool:
-        return node in self.nodes or any(node in finding.trail for finding in self.findings)
+        return node in self.nodes or any(node in finding.call_path for finding in self.findings)
 
     def _is_settled(self) -> bool:
         """One round: ask LiteRT, and take out what stands in the way."""
@@ -140,9 +140,9 @@ class Survey:
         before = len(self.nodes)
         for node in self.nodes:
             is_open = node not in self._prepared and self._flow.branches_on_data(node)
-            trail = self._flow.open_size(node) or ((node,) if is_open else None)
-            if trail and node in self.nodes:
-                self._drop(Finding("size", trail, shapes=dict(self.shapes)))
+            call_path = self._flow.open_size(node) or ((node,) if is_open else None)
+            if call_path and node in self.nodes:
+                self._drop(Finding("size", call_path, shapes=dict(self.shapes)))
         return len(self.nodes) < before
 
     def _failed(self, trial: Trial) -> bool:
@@ -151,15 +151,15 @@ class Survey:
             raise InputError(f"LiteRT can't load {self.session.model.name}: {trial.reason}")
         # A run of nodes that are all prepared is only a second look: every shape is known.
         is_second_look = self.must_run and self._prepared.issuperset(self.nodes)
-        trail = self._culprit(trial)
-        if not trail:
+        call_path = self._culprit(trial)
+        if not call_path:
             return self._give_up(trial, is_second_look)
-        before = self.nodes[: self.nodes.index(trail[0])]
+        before = self.nodes[: self.nodes.index(call_path[0])]
         known = trial if trial.shapes else self.session.attempt(before, run=self.must_run)
         self._learn(known, before)
-        for node in trail[1:]:
+        for node in call_path[1:]:
             self._learn(known, node.graph.nodes[: node.index], node.graph)
-        finding = Finding("refused", trail, trial.reason, dict(self.shapes))
+        finding = Finding("refused", call_path, trial.reason, dict(self.shapes))
         finding.kind = self._kind(trial, finding)
         if finding.kind == "data" and not self.session.filler:
             self.session.filler = 1  # 0 suits an index, and 1 a divisor or a count.
@@ -167,9 +167,9 @@ class Survey:
             return self._give_up(trial, is_second_look)
         else:
             self._drop(finding)
-        if finding.kind == "operator" and len(trail) == 1:
+        if finding.kind == "operator" and len(call_path) == 1:
             # One note serves every use of the operator.
-            self._remove([node for node in self.nodes if node.op == trail[0].op], finding)
+            self._remove([node for node in self.nodes if node.op == call_path[0].op], finding)
         return False
 
     def _give_up(self, trial: Trial, is_second_look: bool) -> bool:
@@ -179,19 +179,19 @@ class Survey:
             self._drop(Finding("limit", (), trial.reason))
         return True
 
-    def _culprit(self, trial: Trial) -> Trail:
-        """Nothing, if the failure is none of a node's doing."""
+    def _culprit(self, trial: Trial) -> CallPath:
+        """The node that failed, after the calls that lead to it. Empty if no node caused the failure."""
         if trial.stage in ("load", "late") or _is_out_of_memory(trial):
             return ()
         if trial.stage == "crash" and (self.findings or self.is_huge):
             return ()  # We have cut the model, or limited its memory, so the crash may be our doing.
-        trail = self.session.locate(self.nodes, trial, run=self.must_run)
-        if not trail and trial.stage == "crash":
+        call_path = self.session.locate(self.nodes, trial, run=self.must_run)
+        if not call_path and trial.stage == "crash":
             raise InputError(f"{self.session.model.name} is damaged: LiteRT crashes on loading it")
-        return trail
+        return call_path
 
     def _kind(self, trial: Trial, finding: Finding) -> Kind:
-        *calls, node = finding.trail
+        *calls, node = finding.call_path
         if re.search(r"unresolved custom op|Select TensorFlow op", trial.refusal or ""):
             return "operator"
         if self.must_run and any(map(self._flow.branches_on_data, calls)):
@@ -206,12 +206,12 @@ class Survey:
 
     def _drop(self, finding: Finding) -> None:
         self.findings.append(finding)
-        self._remove(finding.trail[:1] or self.nodes, finding)
-        finding.hidden -= bool(finding.trail)
+        self._remove(finding.call_path[:1] or self.nodes, finding)
+        finding.hidden -= bool(finding.call_path)
 
     def _remove(self, nodes: Iterable[Node], finding: Finding) -> None:
         gone = with_dependents(self.session.entry, nodes)
-        if finding.trail and not finding.is_error:
+        if finding.call_path and not finding.is_error:
             self.undecided |= gone
         kept = [node for node in self.nodes if node not in gone]
         finding.hidden += len(self.nodes) - len(kept)

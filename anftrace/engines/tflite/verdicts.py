@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 
 from anftrace import Collector, Tracer
-from anftrace.engines.tflite.adapter import TfliteAdapter, Visit, blame
-from anftrace.engines.tflite.graph import Node, Shapes, Trail
+from anftrace.engines.tflite.adapter import Context, TfliteAdapter, blame
+from anftrace.engines.tflite.graph import CallPath, Node, Shapes
 from anftrace.engines.tflite.survey import Finding, Survey
 from anftrace.engines.tflite.xnnpack import Delegation
 from anftrace.shapes import operator_code
@@ -31,19 +31,19 @@ class Walk:
     def __init__(self, survey: Survey, delegation: Delegation, collector: Collector) -> None:
         self.survey, self.delegation, self.collector = survey, delegation, collector
         self.tracer = Tracer(TfliteAdapter(delegation.partitions), name="tflite")
-        self.top = Visit(survey.session.entry, survey.shapes)
+        self.top = Context(survey.session.entry, survey.shapes)
 
     def run(self, *, are_sizes_made_up: bool) -> None:
-        findings = {finding.trail[0]: finding for finding in self.survey.findings if finding.trail}
+        findings = {finding.call_path[0]: finding for finding in self.survey.findings if finding.call_path}
         with self.tracer.enter_evaluator(self.top.graph, self.top):
             for node in self.top.graph.nodes:
                 if finding := findings.get(node):
-                    with self._at(finding.trail, finding.shapes):
+                    with self._at(finding.call_path, finding.shapes):
                         self._tell(finding)
                 else:
                     self.tracer.leave(self.tracer.enter_node(node, self.top))  # for observers
             for finding in self.survey.findings:
-                if not finding.trail and not self.survey.has_error:
+                if not finding.call_path and not self.survey.has_error:
                     self._tell(finding)
             self._tell_of_delegate(are_sizes_made_up)
         if self.delegation.partitions and not self.survey.has_error:
@@ -51,23 +51,24 @@ class Walk:
             self.collector.add(message, severity="note", code="delegate.partitions", notes=notes)
 
     @contextlib.contextmanager
-    def _at(self, trail: Trail, shapes: Shapes | None = None) -> Iterator[None]:
-        visit = self.top
+    def _at(self, call_path: CallPath, shapes: Shapes | None = None) -> Iterator[None]:
+        context = self.top
         with contextlib.ExitStack() as frames:
-            for caller, node in zip((None, *trail), trail):
+            for caller, node in zip((None, *call_path), call_path):
                 if caller:
-                    visit = visit.enter(caller, node.graph, shapes)
-                    frames.enter_context(self.tracer.enter_evaluator(node.graph, visit))
-                frames.enter_context(self.tracer.enter_node(node, visit))
+                    context = context.enter(caller, node.graph, shapes)
+                    frames.enter_context(self.tracer.enter_evaluator(node.graph, context))
+                frames.enter_context(self.tracer.enter_node(node, context))
             yield
 
     def _tell(self, finding: Finding) -> None:
-        node = finding.trail[-1] if finding.trail else None
+        node = finding.call_path[-1] if finding.call_path else None
         if node and finding.is_error:
             return self._tell_fault(node, finding)
         reason = finding.clash or finding.reason or "it gives no reason, as when memory runs out"
         message = _UNDECIDED[finding.kind].format(op=node and node.op, reason=reason)
-        hidden = f"{finding.hidden:,} {'other ' * bool(node)}node{'s go' if finding.hidden > 1 else ' goes'}"
+        other = "other " if node else ""
+        hidden = f"{finding.hidden:,} {other}node{'s go' if finding.hidden > 1 else ' goes'}"
         notes = [f"{hidden} unchecked because of it"] if finding.hidden else []
         help = _GIVE_SIZES if finding.kind == "input" else None
         self.collector.add(message, severity="note", code=f"undecided.{finding.kind}", notes=notes, help=help)
@@ -104,11 +105,11 @@ class Walk:
         if trial.stage == "late" or survey.is_huge:
             message = "XNNPACK could not be judged within the limits of time and memory"
             return self.collector.add(message, severity="note", code="delegate.skipped")
-        trail = survey.session.bisect(survey.nodes, run=survey.must_run, xnnpack=True)
+        call_path = survey.session.bisect(survey.nodes, run=survey.must_run, xnnpack=True)
         notes = [trial.reason if trial.stage == "crash" else f"LiteRT says: {trial.reason}"]
-        if clash := Finding("refused", trail, shapes=survey.shapes).clash:
+        if clash := Finding("refused", call_path, shapes=survey.shapes).clash:
             notes.append(f"the built-in kernel doesn't notice that {clash}")
-        with self._at(trail):
+        with self._at(call_path):
             if are_sizes_made_up:
                 message = "the model fails under XNNPACK with the sizes that were made up"
                 self.collector.add(
@@ -119,7 +120,7 @@ class Walk:
                     "the model fails only under XNNPACK, the delegate that LiteRT applies by default",
                     severity="warning",
                     code="delegate.failure",
-                    blame=blame(trail[-1], clash) if clash else (),
+                    blame=blame(call_path[-1], clash) if clash else (),
                     notes=notes,
                     help=None if clash else f"it passes on the built-in kernels: {_WITHOUT_XNNPACK}",
                 )

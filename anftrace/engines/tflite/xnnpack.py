@@ -29,9 +29,9 @@ class Delegation:
         count = max(self.partitions.values(), default=0)
         taken = [node for node, partition in self.partitions.items() if partition]
         left = [node for node, partition in self.partitions.items() if not partition]
-        headline = f"XNNPACK takes {len(taken):,} of {offered:,} node{'s' * (offered > 1)}"
+        headline = f"XNNPACK takes {len(taken):,} of {offered:,} node{'s' if offered > 1 else ''}"
         headline += "" if offered == len(entry.nodes) else " that could be checked"
-        headline += f", in {count} partition{'s' * (count > 1)}" if count else ""
+        headline += f", in {count} partition{'s' if count > 1 else ''}" if count else ""
         return headline, [
             f"{what}: {_named(nodes)}"
             for what, nodes in (("taken", taken), ("left to the built-in kernels", left))

@@ -16,7 +16,7 @@ from anftrace.shapes import Size
 Site = tuple[CodeType, int]  # an instruction of Python code
 Type = tuple[torch.dtype, Sequence[Any] | None]
 _LISTED_NODES = 1000
-_MOST_OPERATIONS = 16  # A running total is no size.
+_MOST_OPERATIONS = 16  # A longer computation, such as `total += n` in a loop, is not followed.
 
 
 class Wire(NamedTuple):

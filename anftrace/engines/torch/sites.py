@@ -17,6 +17,7 @@ from torch.overrides import handle_torch_function
 
 import anftrace
 from anftrace import Location
+from anftrace._support.python_files import column_at
 from anftrace.engines.torch.graph import Site
 
 _OURS, _TORCH = (os.path.join(os.path.dirname(package.__file__ or ""), "") for package in (anftrace, torch))
@@ -88,14 +89,10 @@ def _span(site: Site, caller: Location | None) -> Location:
         return Location(file, line or code.co_firstlineno, function=code.co_name, caller=caller)
     if len(lines) > 1 and lines[0].rstrip().endswith(":"):  # Python 3.11 gives a whole `if` for its test.
         lines, end_line, end_col = lines[:1], line, len(lines[0].rstrip().encode(errors="replace")) - 1
-    first, last = _column(lines[0], col), _column(lines[-1], end_col)
+    first, last = column_at(lines[0], col), column_at(lines[-1], end_col)
     return Location(
         file, line, first, end_line, last, text="".join(lines), function=code.co_name, caller=caller
     )
-
-
-def _column(line: str, offset: int) -> int:
-    return len(line.encode(errors="replace")[:offset].decode(errors="ignore")) + 1
 
 
 @functools.lru_cache(maxsize=8)
@@ -143,7 +140,7 @@ def span_within(location: Location, expression: ast.expr) -> Location | None:
     if expression.end_lineno != expression.lineno or not location.line:
         return None
     first, last = (
-        _column(lines[index], offset or 0) for offset in (expression.col_offset, expression.end_col_offset)
+        column_at(lines[index], offset or 0) for offset in (expression.col_offset, expression.end_col_offset)
     )
     return Location(
         location.file, location.line + index, first, location.line + index, last, text=lines[index]

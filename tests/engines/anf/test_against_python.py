@@ -134,7 +134,7 @@ def test_nested_loops_are_not_unrolled_without_end(check):
 
 
 def test_a_snapshot_stops_following_calls_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("anftrace.report.survey._MAX_CALLS", 50)
+    monkeypatch.setattr("anftrace.report.inventory._MAX_CALLS", 50)
     levels = "".join(f"def f{n}(x): return f{n + 1}(f{n + 1}(x))\n" for n in range(30))
     (tmp_path / "m.py").write_text(levels + "def f30(x): return x + 1")
     assert "only the first 50 calls" in anf.snapshot(f"{tmp_path}/m.py:f0", ["f32[2]"]).to_json()

@@ -39,7 +39,7 @@ class Spot:
         return self.op in STORED_OPS
 
 
-class Survey:
+class Inventory:
     """Every node behind the outputs or in an evaluator, callers before their callees."""
 
     def __init__(self, reader: Reader, outputs: Sequence[Item], evaluator: Item | None) -> None:
