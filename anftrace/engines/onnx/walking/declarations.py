@@ -45,8 +45,6 @@ class Declarations:
         if not self.holds_shapes and info.type.tensor_type.elem_type == inferred.dtype:
             return None  # This spares reading a shape that no longer holds.
         declared = self._decode(info.type.SerializeToString())
-        if inferred.dtype == declared.dtype and inferred.shape == declared.shape:
-            return None
         if inferred.dtype and declared.dtype and inferred.dtype != declared.dtype:
             code = "declared.dtype"
         elif self.holds_shapes and instance.scope.pass_number == 1 and shapes_conflict(declared, inferred):
@@ -65,4 +63,7 @@ def shapes_conflict(a: Type, b: Type) -> bool:
         return False
     if len(a.shape) != len(b.shape):
         return True
-    return any(m != n and type(m) is int and type(n) is int for m, n in zip(a.shape, b.shape))
+    for m, n in zip(a.shape, b.shape):  # noqa: SIM110 (a generator would take twice as long)
+        if type(m) is int and type(n) is int and m != n:
+            return True
+    return False
