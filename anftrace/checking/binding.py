@@ -7,6 +7,9 @@ from typing import Any
 
 from anftrace import InputError, Value
 from anftrace._support.words import listed
+from anftrace.shapes import Dim, read_names
+from anftrace.shapes.expressions import names_in
+from anftrace.shapes.names import with_numbers
 
 Values = Mapping[str, Value]
 
@@ -48,11 +51,24 @@ def fill_names(values: Values, dims: Mapping[str, int] | None, declared: Values)
             raise InputError(f"no input has a size named `{name}`; the named sizes are {listed(names)}")
         if not isinstance(size, int) or not 0 <= size < 2**63:
             raise InputError(f"size `{name}` must be a whole number from 0, not {size!r}")
-    numbers: dict[Any, int] = dict(dims)
+    filled: dict[Any, Dim] = {**_filled_expressions(names, dims), **dims}
     return {
-        name: Value(value.dtype, [numbers.get(dim, dim) for dim in value.shape]) if value.shape else value
+        name: Value(value.dtype, [filled.get(dim, dim) for dim in value.shape]) if value.shape else value
         for name, value in values.items()
     }
+
+
+def _filled_expressions(names: Iterable[str], dims: Mapping[str, int]) -> dict[str, Dim]:
+    """What becomes of names such as `past + 1`, once `past` has a number."""
+    filled = {}
+    for name, size in read_names(names).items():
+        if name not in dims and not names_in(size).isdisjoint(dims):
+            filled[name] = number = with_numbers(size, dims)
+            if number is None or (isinstance(number, int) and not 0 <= number < 2**63):
+                raise InputError(
+                    f"size `{name}` can't be worked out to a whole number from 0 with these sizes"
+                )
+    return filled
 
 
 def overrides(declared: Value, given: Value) -> bool:

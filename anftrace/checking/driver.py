@@ -13,9 +13,11 @@ from anftrace.checking.advice.candidates import candidates
 from anftrace.checking.advice.repeats import fold_errors, fold_repeats
 from anftrace.checking.advice.trials import Trials
 from anftrace.checking.binding import Values
+from anftrace.checking.conflicts import report_conflict
 from anftrace.checking.discovery import find_engine
 from anftrace.checking.protocol import Engine, Job, Run
 from anftrace.checking.specs import Inputs
+from anftrace.shapes import Conditions
 
 
 class _Outcome(NamedTuple):
@@ -75,8 +77,11 @@ def _infer(job: Job, inputs: Values) -> _Outcome:
     """The main run: the only one whose faults are reported."""
     collector = Collector()
     started = time.process_time()
-    run = job.run(inputs, collector)
+    with Conditions() as conditions:
+        run = job.run(inputs, collector)
     seconds = time.process_time() - started
+    if conflict := conditions.conflict():
+        report_conflict(conflict, collector)
     if run is not None:
         job.note_inputs(collector, inputs, run.made_up)
         inputs = {**inputs, **run.made_up}

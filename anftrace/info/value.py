@@ -26,6 +26,10 @@ _SHORT_NAMES = {
 }
 
 
+class Symbolic:
+    """The base of `shapes.Expression`. A `Value` takes one as a size, and keeps its text."""
+
+
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Value:
     """A tensor's dtype and shape, or a tuple, sequence or opaque value.
@@ -42,7 +46,7 @@ class Value:
     def __init__(
         self,
         dtype: str,
-        shape: Iterable[Dim] | None = None,
+        shape: Iterable[Dim | Symbolic] | None = None,
         *,
         kind: Kind = "tensor",
         items: Iterable[Value] = (),
@@ -101,8 +105,10 @@ class Value:
         return f"Value({self})"
 
 
-def _as_dim(dim: Dim) -> Dim:
-    return dim if dim is None or isinstance(dim, str) else operator.index(dim)
+def _as_dim(dim: Dim | Symbolic) -> Dim:
+    if dim is None or isinstance(dim, str):
+        return dim
+    return str(dim) if isinstance(dim, Symbolic) else operator.index(dim)
 
 
 def _parse_dim(text: str) -> Dim:

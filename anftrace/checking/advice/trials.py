@@ -13,10 +13,11 @@ from anftrace._support.words import spelled
 from anftrace.checking.binding import Values
 from anftrace.checking.protocol import Job
 from anftrace.info.value import Dim
+from anftrace.shapes import Conditions
 
 _SECONDS = 1.0
 _MOST_TRIES = 60
-_TRACER = Tracer(name="help")
+_TRACER = Tracer(name="help")  # so that a trace tells the tries from the check
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +54,8 @@ class Trials:
     def _passes(self, change: Values) -> bool:
         self._tried.append(change)
         started = time.process_time()
-        with _TRACER.attempt("other inputs, for help"):  # so that a trace tells it from the check
-            has_passed = self.job.passes({**self.inputs, **change})
+        with _TRACER.attempt("other inputs, for help"), Conditions() as conditions:
+            has_passed = self.job.passes({**self.inputs, **change}) and not conditions.conflict()
         self._cost = time.process_time() - started
         return has_passed
 

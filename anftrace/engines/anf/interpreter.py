@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from anftrace import Collector, Tracer
+from anftrace import Collector, Facet, Tracer
 from anftrace.engines.anf import primitives
 from anftrace.engines.anf.adapter import AnfAdapter
 from anftrace.engines.anf.context import Activation, Context, Part, PassedValue, Run
@@ -27,7 +27,7 @@ from anftrace.engines.anf.ir import (
     to_value,
     widen,
 )
-from anftrace.shapes import Clash, Source, Unknown, operator_code
+from anftrace.shapes import Clash, Unknown, operator_code
 
 _MAX_NESTING = 120
 _MAX_STEPS = 200_000
@@ -332,7 +332,7 @@ def _limited(value: Abstract) -> Abstract:
     return value
 
 
-def _conflict(a: Abstract, b: Abstract, path: Path = ()) -> tuple[Path, str, list[Source]] | None:
+def _conflict(a: Abstract, b: Abstract, path: Path = ()) -> tuple[Path, str, list[tuple[int, Facet]]] | None:
     """The first part in which two values can't be one type: where, how, and whom to blame."""
     if isinstance(a, Special) or isinstance(b, Special) or a == b:
         return None

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from anftrace import Location, Value
-from anftrace.shapes import Clash
-from anftrace.shapes.symbols import Dim
+from anftrace.shapes import Clash, Dim
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ from anftrace.engines.anf.interpreter import Interpreter
 from anftrace.engines.anf.ir import Abstract, Array, Record
 from anftrace.engines.anf.lowering import lower
 from anftrace.engines.anf.module import Module
+from anftrace.shapes import Dim, read_names
 
 _UNDECLARED = Value("?")
 
@@ -51,7 +52,10 @@ class AnfJob(Job):
 
     def _interpret(self, interpreter: Interpreter, inputs: Mapping[str, Value]) -> Context:
         defaults = self._graph.defaults
-        arguments = [_abstract(inputs[n]) if n in inputs else defaults[n].detail for n in self.declared]
+        sizes = read_names(name for value in inputs.values() for name in _names_in(value))
+        arguments = [
+            _abstract(inputs[n], sizes) if n in inputs else defaults[n].detail for n in self.declared
+        ]
         with self._bounded():
             return interpreter.run(self._graph, arguments)
 
@@ -69,9 +73,15 @@ def _completed(value: Value) -> Value:
     return Value("f32", value.shape) if value.dtype == "?" else value
 
 
-def _abstract(value: Value) -> Abstract:
+def _names_in(value: Value) -> list[str]:
+    own = [dim for dim in value.shape or () if isinstance(dim, str)]
+    return own + [name for item in value.items for name in _names_in(item)]
+
+
+def _abstract(value: Value, sizes: Mapping[str, Dim]) -> Abstract:
     if value.kind == "tuple":
-        return Record("tuple", tuple(map(_abstract, value.items)))
+        return Record("tuple", tuple(_abstract(item, sizes) for item in value.items))
     if value.kind != "tensor":
         raise InputError(f"the built-in engine takes arrays and tuples, not {value}")
-    return Array(value.dtype, value.shape)
+    shape = [sizes[dim] if isinstance(dim, str) else dim for dim in value.shape or ()]
+    return Array(value.dtype, None if value.shape is None else tuple(shape))

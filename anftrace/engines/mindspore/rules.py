@@ -15,18 +15,7 @@ from anftrace import Facet, Origin, shapes
 from anftrace.engines.mindspore.arguments import Arguments, known
 from anftrace.engines.mindspore.nodes import Node
 from anftrace.engines.mindspore.types import is_tensor
-from anftrace.shapes import (
-    UNKNOWN_SLICE,
-    Clash,
-    Shape,
-    Size,
-    Unknown,
-    check_index,
-    indexed,
-    product,
-    same,
-    tensor_origin,
-)
+from anftrace.shapes import Clash, Shape, Size, Unknown, check_index, indexed, product, same, tensor_origin
 
 Rule = Callable[[Arguments], Shape]
 _RULES: dict[str, Rule] = {}
@@ -34,6 +23,7 @@ _CASTS = "astype cast to float half double int long bool bfloat16"
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv}
 _LARGEST_SIZE = 1 << 63
 _TRANSPOSE = re.compile(r"transpose_([ab])[=:] ?Bool\(([01])\)")
+_UNKNOWN_SLICE = slice(Size(None), Size(None))
 _AXIS = "axis", "dim"
 
 
@@ -281,8 +271,8 @@ def _key(call: Arguments, leaf: int) -> Any:
         try:
             bounds = [next(iter(known(Arguments(key).sizes(position))), None) for position in range(3)]
         except Unknown:
-            return UNKNOWN_SLICE
-        return UNKNOWN_SLICE if bounds[2] == 0 else slice(*bounds)
+            return _UNKNOWN_SLICE
+        return _UNKNOWN_SLICE if bounds[2] == 0 else slice(*bounds)
     if key.name in ("True", "False") or not key.value or key.value.kind != "opaque":
         raise Unknown
     return call.sizes_of(leaf)[0]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 
 from anftrace.engines.tflite.rules import Op, slice_keys
-from anftrace.shapes import Shape, Size, Unknown, derived, product
+from anftrace.shapes import Shape, Size, Unknown, product
 
 _ARITHMETIC = {"ADD": operator.add, "SUB": operator.sub, "MUL": operator.mul, "FLOOR_DIV": operator.floordiv}
-_ARITHMETIC["FLOOR_MOD"] = lambda a, b: derived(a.value % b.value, "%", a, b)
+_ARITHMETIC["FLOOR_MOD"] = lambda a, b: Size.derived(a.value % b.value, "%", a, b)
 _ARITHMETIC["MAXIMUM"] = lambda a, b: max(a, b, key=lambda size: size.value)
 _ARITHMETIC["MINIMUM"] = lambda a, b: min(a, b, key=lambda size: size.value)
 _MOST = 4096

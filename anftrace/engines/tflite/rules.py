@@ -17,7 +17,6 @@ from anftrace.shapes import (
     Unknown,
     axes_of,
     check_index,
-    derived,
     divisible,
     indexed,
     product,
@@ -104,7 +103,7 @@ def _windows(op: Op, image: Shape, kernel: Shape) -> Shape:
     for size, extent, axis in zip(image[1:], kernel, "DHW"[-len(kernel) :]):
         stride, is_valid = op[f"stride{axis}"] or 1, op["padding"]
         dilation = op[f"dilation{axis}Factor"] or 1
-        found.append(shapes.slide(size, extent if is_valid else 1, stride, dilation=dilation))
+        found.append(shapes.slide(size, extent if is_valid else 1, stride, dilation=dilation, least=None))
         if size.value == 0:
             raise Clash("the input is empty: one of its sides has shrunk to 0", size)
         if found[-1].value < 0:
@@ -393,4 +392,4 @@ def top_k(op: Op) -> Shape:
 def range_(op: Op) -> Shape:
     [start], [stop], [step] = op.elements(0), op.elements(1), op.elements(2)
     length = len(range(start.value, stop.value, step.value))
-    return [stop if (start.value, step.value) == (0, 1) else derived(length, "range", start, stop, step)]
+    return [stop if (start.value, step.value) == (0, 1) else Size.derived(length, "range", start, stop, step)]

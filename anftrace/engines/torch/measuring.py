@@ -12,11 +12,11 @@ from typing import Any, cast
 
 import torch
 
-from anftrace import Ref
+from anftrace import Facet, Ref
 from anftrace.engines.torch.faking import FakeRecorder
 from anftrace.engines.torch.graph import Measured, Node
 from anftrace.engines.torch.sites import live_sites
-from anftrace.shapes import Size, Source
+from anftrace.shapes import Size
 
 
 class MeasuringRecorder(FakeRecorder):
@@ -34,7 +34,7 @@ class MeasuringRecorder(FakeRecorder):
         node.args, node.outputs = [wire], [(torch.int64, [len(shape)])]
         node.sites = live_sites(sys._getframe(1), self.call.base)
         sizes = [
-            Measured.of(Size(size, cast(Source, (Ref(node), ("element", axis)))))
+            Measured.of(Size(size, cast(tuple[int, Facet], (Ref(node), ("element", axis)))))
             if type(size) is int
             else size
             for axis, size in enumerate(shape)

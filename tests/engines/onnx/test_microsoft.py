@@ -75,7 +75,9 @@ def one_node(call, operands, count):
     proto = model(text, 14, ', "com.microsoft" : 1')
     for name, operand in zip(names, operands):
         if operand:
-            proto.graph.input.append(helper.make_tensor_value_info(name, *from_value(operand)[:2]))
+            proto.graph.input.append(
+                helper.make_tensor_value_info(name, from_value(operand).dtype, operand.shape)
+            )
     return proto
 
 

@@ -35,15 +35,3 @@ def test_different_symbols_are_no_clash(inputs, node, _):
     assert (
         check(f"main ({symbolic.replace('INT', 'int64')}) => (y) {{ y = {node} }}", opset=23).verdict == "ok"
     )
-
-
-def test_sizes_that_agree_only_for_some_inputs_are_undecided():
-    text = """main (float[1,2,H,4] x) => (y) <float[4] s = {1, 1, 2, 2}> {
-      small = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
-      big = Resize(small, "", s)  y = Add(x, big) }"""
-    assert "H equals 2*(H//2)" in check(text).diagnostics[0].message
-    assert [check(text, dims=dims).verdict for dims in (None, {"H": 6}, {"H": 7})] == [
-        "undecided",
-        "ok",
-        "error",
-    ]

@@ -9,8 +9,10 @@ from onnx_text import model
 from anftrace.engines.onnx.inference import infer
 from anftrace.engines.onnx.ir.types import Type
 from anftrace.engines.onnx.operators.schema import find_signature
+from anftrace.shapes import Expression
 
-SHAPES = [None, (), (1,), (3,), ("N",), (2, 3), (3, 1), ("N", 3), (None, 1), (1, "M", 3)]
+M, N = map(Expression.named, "MN")
+SHAPES = [None, (), (1,), (3,), (N,), (2, 3), (3, 1), (N, 3), (None, 1), (1, M, 3)]
 LISTS = [
     Type(7, (), (1,)),
     Type(7, (2,)),

@@ -19,7 +19,7 @@ from anftrace.engines.anf.primitives.arguments import (
     primitive,
     sizes_in,
 )
-from anftrace.shapes import Clash, Size, Unknown, derived, differ, symbols
+from anftrace.shapes import Clash, Expression, Size, Unknown, holds
 
 
 def promote(*tensors: Tensor) -> str:
@@ -66,7 +66,7 @@ _ON_NUMBERS: dict[str, tuple[str, Callable[..., Any]]] = {
     "maximum": ("max", max),
     "minimum": ("min", min),
 }
-_ON_SYMBOLS = {"+": symbols.add, "-": symbols.subtract, "x": symbols.multiply, "//": symbols.divide}
+_ON_SYMBOLS = ("+", "-", "x", "//", "%")
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _INEXACT = ("exp", "log", "tanh", "sqrt", "sin", "cos")
 ELEMENTWISE = (*_ON_NUMBERS, *_INEXACT)
@@ -116,7 +116,7 @@ def _is_equal(a: Any, b: Any) -> bool | None:
     """Of two strings, or two shapes."""
     if not isinstance(a, tuple):
         return bool(a == b)
-    if len(a) != len(b) or any(map(differ, sizes_in(a), sizes_in(b))):
+    if len(a) != len(b) or any(holds(m.differs_from(n)) for m, n in zip(sizes_in(a), sizes_in(b))):
         return False
     return all(m.value == n.value is not None for m, n in zip(sizes_in(a), sizes_in(b))) or None
 
@@ -133,9 +133,9 @@ def _computed(name: str, numbers: list[Size]) -> Size:
         except OverflowError:
             pass
     elif sign in _ON_SYMBOLS and not any(isinstance(item, float) for item in values):
-        value = _ON_SYMBOLS[sign](*values)
-    is_kept = isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 2**63)
-    return derived(value if is_kept else None, sign, *numbers)
+        value = compute(*numbers).value
+    is_kept = isinstance(value, Expression) or (isinstance(value, int | float) and abs(value) < 2**63)
+    return Size.derived(value if is_kept else None, sign, *numbers)
 
 
 for _name in ELEMENTWISE:
@@ -161,7 +161,7 @@ def _convert(dtype: str, compute: Callable[[Any], Any], x: Any, /) -> Result:
         value = compute(size.value) if isinstance(size.value, int | float) else None
     except (ValueError, OverflowError):
         raise Unknown from None
-    return Tensor(dtype, [], derived(value, compute.__name__, size))
+    return Tensor(dtype, [], Size.derived(value, compute.__name__, size))
 
 
 PRIMITIVES |= {

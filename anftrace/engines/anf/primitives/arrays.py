@@ -21,7 +21,7 @@ from anftrace.engines.anf.primitives.arguments import (
     sizes_in,
 )
 from anftrace.engines.anf.primitives.arithmetic import promote
-from anftrace.shapes import UNKNOWN_SLICE, Clash, Size, Unknown, check_index, differ, indexed, product
+from anftrace.shapes import Clash, Size, Unknown, check_index, indexed, product, require
 
 
 @primitive("matmul")
@@ -178,8 +178,7 @@ def _length(a: Any, /) -> Result:
 @primitive("unpack")
 def _unpack(a: Any, index: Any, count: Any, /) -> Result:
     [length, wanted] = sizes_in((_length(a), count))
-    if differ(length, wanted):
-        raise Clash(f"can't unpack {length} values into {wanted}", length, code="shape.unpack")
+    require(length.equals(wanted), f"can't unpack {length} values into {wanted}", length, code="shape.unpack")
     return _getitem(a, index)
 
 
@@ -218,8 +217,8 @@ def _getitem(a: Any, index: Any, /) -> Result:
 def _key(key: Any) -> Any:
     if not isinstance(key, slice):
         return key if key is None or key is ... else sizes_in((key,))[0]
-    bounds = sizes_in(tuple(bound for bound in (key.start, key.stop, key.step) if bound is not None))
-    return UNKNOWN_SLICE if any(bound.number is None for bound in bounds) else _slice(key)
+    bounds = [None if bound is None else sizes_in((bound,))[0] for bound in (key.start, key.stop, key.step)]
+    return _slice(key) if all(b is None or b.number is not None for b in bounds) else slice(*bounds)
 
 
 def _slice(key: slice) -> slice:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from anftrace import Facet
 from anftrace.engines.onnx.ir.types import Type
-from anftrace.shapes import Clash, Source, operator_code
+from anftrace.shapes import Clash, operator_code
 
 
 def in_our_words(complaint: str, name: str, inputs: Sequence[Type | None]) -> Clash:
@@ -14,7 +15,7 @@ def in_our_words(complaint: str, name: str, inputs: Sequence[Type | None]) -> Cl
     reason = re.sub(r"\[\w+Error\] ?|\(op_type:[^)]*\): ?", "", complaint).strip().split("\n")[0].rstrip(".")
     given = [(index, type_) for index, type_ in enumerate(inputs) if type_ is not None]
     kind = "dtype" if "[TypeInferenceError]" in complaint else "shape"
-    blame: list[Source] = [(index, "dtype") for index, _ in given]
+    blame: list[tuple[int, Facet]] = [(index, "dtype") for index, _ in given]
     if kind == "shape":
         # Only to pick among the axes: where a size came from is never guessed from its number.
         named = set(map(int, re.findall(r"\b\d{1,18}\b", reason)))

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from onnx import NodeProto, TypeProto, checker, numpy_helper, shape_inference
 
 from anftrace._support.child import Child
-from anftrace.engines.onnx import rules
 from anftrace.engines.onnx.inference.complaints import in_our_words
 from anftrace.engines.onnx.inference.probe import new_child, probe
 from anftrace.engines.onnx.ir.types import (
@@ -21,10 +20,11 @@ from anftrace.engines.onnx.ir.types import (
     to_array,
     to_proto,
 )
-from anftrace.engines.onnx.operators.op import Known, Op, Output
+from anftrace.engines.onnx.operators.op import Known, Op, Output, rule_name
 from anftrace.engines.onnx.operators.runtime import RuntimeSignature
 from anftrace.engines.onnx.operators.schema import Signature
-from anftrace.shapes import SAME, Clash, Size, Unknown, operator_code, symbols
+from anftrace.engines.onnx.rules import RULES
+from anftrace.shapes import Clash, Expression, holds, operator_code
 
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
 _FIRST_NUMPY_BROADCASTING = 7  # an opset; before it, operators broadcast in other ways
@@ -39,11 +39,14 @@ COMPLETE = frozenset(
 
 def apply_rule(node: NodeProto, op: Op) -> list[Known | None]:
     """What our rule says of each output. Raises `Clash`."""
-    rule = rules.find(node.domain, op.name)
-    try:
-        result = rule(op) if rule else None
-    except Unknown:
-        result = None
+    return _by_output(RULES.apply(rule_name(node), op), op)
+
+
+def replay_rule(node: NodeProto, op: Op) -> list[Known | None]:
+    return _by_output(RULES.replay(rule_name(node), op), op)
+
+
+def _by_output(result: Output | tuple[Output, ...], op: Op) -> list[Known | None]:
     found: Sequence[Output] = [result] if result is None or isinstance(result, (list, Known)) else result
     known: list[Known | None] = [None] * op.output_count
     for index, output in enumerate(found[: op.output_count]):
@@ -75,7 +78,7 @@ class Inference:
                 has_dtypes = _has_dtypes(inputs)
             ours: list[Known | None] = [None] * len(outputs) if self._only_onnx else apply_rule(node, op)
             # A rule that knows the runtime to bear a breach of the spec overrules ONNX's, which refuses it.
-            breach = _breach(op.doubts)
+            breach = op.breaches[0] if op.breaches else None
             if has_dtypes and not breach:
                 if signature.has_rule and (self._only_onnx or not _is_settled(signature, outputs, ours)):
                     outputs = self._onnx_rule(node, inputs, signature, opsets, outputs)
@@ -86,8 +89,7 @@ class Inference:
         except Clash as clash:
             clash.code = clash.code or operator_code(signature.name)
             return Outcome(outputs, clash.with_traceback(None))
-        doubt = breach or (op.doubts[0] if op.doubts else _open_condition(ours))
-        return Outcome(list(map(_merged, outputs, ours)), doubt)
+        return Outcome(list(map(_merged, outputs, ours)), breach)
 
     def decode(self, encoded: bytes) -> Type:
         type_ = self._decoded.get(encoded)
@@ -126,7 +128,8 @@ class Inference:
             )
         except _ONNX_ERRORS as error:
             raise in_our_words(str(error), signature.name, inputs) from None
-        inferred = [self.decode(found.get(name, b"")) for name in node.output]
+        sizes = {str(d): d for t in inputs if t for d in t.shape or () if isinstance(d, Expression)}
+        inferred = [self.decode(found.get(name, b"")).with_sizes(sizes) for name in node.output]
         return [theirs if theirs.is_known else ours for theirs, ours in zip(inferred, outputs)]
 
 
@@ -149,13 +152,6 @@ def _with_implied_dtypes(
     ]
 
 
-def _breach(doubts: Sequence[Clash]) -> Clash | None:
-    for doubt in doubts:
-        if (doubt.code or "").startswith("spec."):
-            return doubt
-    return None
-
-
 def _is_settled(signature: Signature, outputs: Sequence[Type], ours: Sequence[Known | None]) -> bool:
     """Whether ONNX's rule could add nothing."""
     is_complete = signature.name in COMPLETE and signature.version >= _FIRST_NUMPY_BROADCASTING
@@ -173,7 +169,7 @@ def _needs_probe(
     if any(name and not type_.is_known for name, type_ in zip(node.output, outputs)):
         return True
     has_ranks = all(type_ is None or type_.shape is not None for type_ in op.inputs)
-    return not any(ours) and (has_ranks or not rules.find(node.domain, node.op_type))
+    return not any(ours) and (has_ranks or rule_name(node) not in RULES)
 
 
 def _merged(theirs: Type, ours: Known | None) -> Type:
@@ -186,27 +182,10 @@ def _merged(theirs: Type, ours: Known | None) -> Type:
         )
     shape = [size.value for size in ours.shape]
     if theirs.shape is not None and len(theirs.shape) == len(shape):
-        shape = [
-            b if a is None or (type(b) is int and type(a) is not int) else a
-            for a, b in zip(shape, theirs.shape)
-        ]
+        shape = [b if a is None else a for a, b in zip(shape, theirs.shape)]
     elements = None
     if ours.elements is not None and is_small(theirs.dtype, tuple(shape)):
         elements = tuple(size.value for size in ours.elements)
-    if (ours.peak is not None or ours.column_peaks) and all(type(dim) is int and dim > 0 for dim in shape):
+    if (ours.peak is not None or ours.column_peaks) and all(holds(size >= 1) for size in ours.shape):
         return Type(theirs.dtype, tuple(shape), elements, b"", ours.peak, ours.column_peaks)
     return Type(theirs.dtype, tuple(shape), elements)
-
-
-def _open_condition(results: Sequence[Known | None]) -> Clash | None:
-    """Two sizes that must agree, and that are different functions of the same named size."""
-    for known in results:
-        for size in known.shape if known else ():
-            if size.operation == SAME and type(size.value) is not int:
-                first: Size = size.parts[0]
-                for other in size.parts[1:]:
-                    if other.value != first.value and symbols.names(first.value) & symbols.names(other.value):
-                        return Clash(
-                            f"this works only if {first} equals {other}", first, other, code="undecided.size"
-                        )
-    return None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anftrace import Facet, Origin, Ref
-from anftrace.engines.onnx.inference.infer import apply_rule
+from anftrace.engines.onnx.inference.infer import replay_rule
 from anftrace.engines.onnx.ir.graph import Feed, Instance, Leaf, Wire
 from anftrace.engines.onnx.ir.types import Type, to_value
 from anftrace.engines.onnx.operators.op import Op
 from anftrace.engines.onnx.operators.runtime import signature_of
-from anftrace.shapes import Clash, tensor_origin
+from anftrace.shapes import tensor_origin
 
 
 def origin_of(node: Instance | Leaf, output: int, facet: Facet) -> Origin | None:
@@ -63,10 +63,7 @@ def _computed(instance: Instance, output: int, facet: Facet) -> Origin | None:
             if type_ and variable and signature.input(i).variable == variable
         ]
         return Origin([(index, facet) for index in bound])
-    try:
-        known = apply_rule(instance.node, Op(instance.node, types, signature, instance.scope.opsets))[output]
-    except Clash:
-        return None
+    known = replay_rule(instance.node, Op(instance.node, types, signature, instance.scope.opsets))[output]
     operands = [type_ and to_value(type_) for type_ in types] if facet == "rank" else []
     return tensor_origin(facet, known.shape, known.elements, operands) if known else None
 

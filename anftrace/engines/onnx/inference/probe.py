@@ -15,8 +15,7 @@ from anftrace._support.child import Child, NoAnswer
 from anftrace.engines.onnx.inference.complaints import in_our_words
 from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, ONNX_NAMES, Outcome, Type, to_array, to_proto
 from anftrace.engines.onnx.operators.runtime import domain_of
-from anftrace.shapes import Clash
-from anftrace.shapes.symbols import Dim
+from anftrace.shapes import Clash, Dim
 
 PROGRAM = Path(__file__).with_name("probe_main.py")
 SECONDS_EACH = 15.0
@@ -65,9 +64,9 @@ def probe(
             for type_ in free.values()
         )
         runs = [run["shapes"] for run in answer["runs"] if "shapes" in run]
-        symbols = {dim for type_ in free.values() for dim in type_.shape or ()}
+        named = {str(dim): dim for type_ in free.values() for dim in type_.shape or ()}
         outputs = [
-            _output(answer["outputs"], f"out{index}", symbols, runs, is_exact) if name else known
+            _output(answer["outputs"], f"out{index}", named, runs, is_exact) if name else known
             for index, (name, known) in enumerate(zip(node.output, outputs))
         ]
         if runs or not has_ranks:  # An unknown rank is as little of a finding here as for any operator.
@@ -118,7 +117,7 @@ def _trial(free: Mapping[str, Type], size: int) -> dict[str, tuple[str, list[int
 
 
 def _output(
-    inferred: Mapping[str, Any], name: str, symbols: set[Dim], runs: Sequence[Any], is_exact: bool
+    inferred: Mapping[str, Any], name: str, named: Mapping[str, Dim], runs: Sequence[Any], is_exact: bool
 ) -> Type:
     spelled, dims = inferred[name]
     dtype, seen = _TENSORS.get(spelled, 0), [run[name] for run in runs]
@@ -128,7 +127,7 @@ def _output(
     if inferred[f"{name}.shape"][1] != [len(dims)] or ranks - {len(dims)}:
         return Type(dtype, (None,) * ranks.pop() if len(seen) > 1 and len(ranks) == 1 else None)
     shape = [
-        dim if (all(s[axis] == dim for s in seen) if isinstance(dim, int) else dim in symbols) else None
+        (dim if all(s[axis] == dim for s in seen) else None) if isinstance(dim, int) else named.get(dim)
         for axis, dim in enumerate(dims)
     ]
     return Type(dtype, tuple(shape))

@@ -5,15 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from anftrace import InputError, Value
-from anftrace.shapes import Clash
-from anftrace.shapes.symbols import Dim
+from anftrace.shapes import Clash, Dim, Expression
 
 ONNX_NAMES: dict[int, str] = {number: name.lower() for name, number in TensorProto.DataType.items()}
 DTYPE_NAMES: dict[int, str] = {number: Value(name).dtype for number, name in ONNX_NAMES.items()} | {0: "?"}
@@ -31,10 +30,10 @@ class Type(NamedTuple):
 
     dtype: int = 0
     shape: tuple[Dim, ...] | None = None
-    elements: tuple[Any, ...] | None = None  # flat; numbers, symbols or None. A sequence's sizes
+    elements: tuple[Any, ...] | None = None  # flat, as in `elements.py`. A sequence's sizes
     container: bytes = b""  # the serialized TypeProto of anything but a tensor
-    peak: int | None = None  # the largest element of a range, which may be too long to follow whole
-    column_peaks: tuple[int | None, ...] = ()  # the same for each place in a tensor of index tuples
+    peak: Dim = None  # the largest element of a range, which may be too long to follow whole
+    column_peaks: tuple[Dim, ...] = ()  # the same for each place in a tensor of index tuples
 
     @property
     def is_known(self) -> bool:
@@ -42,6 +41,14 @@ class Type(NamedTuple):
 
     def without_values(self) -> Type:
         return Type(self.dtype, self.shape, None, self.container)
+
+    def with_sizes(self, sizes: Mapping[str, Dim]) -> Type:
+        """A type from a proto, with the size that each name stands for. Other names become unknown."""
+        if not self.shape or Expression not in map(type, self.shape):
+            return self
+        return self._replace(
+            shape=tuple(sizes.get(str(d)) if type(d) is Expression else d for d in self.shape)
+        )
 
     def __str__(self) -> str:
         return str(to_value(self))
@@ -82,15 +89,20 @@ def from_proto(proto: TypeProto) -> Type:
             shape.append(size)
         else:  # Exporters also write -1 and "?" for a size that they don't know.
             name = dim.dim_param
-            shape.append(name if isinstance(name, str) and name.strip("?-0123456789 ") else None)
+            is_name = isinstance(name, str) and name.strip("?-0123456789 ")
+            shape.append(Expression.named(name) if is_name else None)
     return Type(tensor.elem_type, tuple(shape))
 
 
 def to_proto(type_: Type) -> TypeProto:
     if type_.container:
         return TypeProto.FromString(type_.container)
-    shape = type_.shape and [None if isinstance(dim, int) and dim >= 2**63 else dim for dim in type_.shape]
+    shape = None if type_.shape is None else list(map(_proto_dim, type_.shape))
     return helper.make_tensor_type_proto(type_.dtype, shape)
+
+
+def _proto_dim(dim: Dim) -> int | str | None:
+    return str(dim) if isinstance(dim, Expression) else None if dim is None or dim >= 2**63 else dim
 
 
 def from_tensor(tensor: TensorProto) -> Type:
@@ -108,7 +120,7 @@ def to_array(type_: Type) -> np.ndarray[Any, Any] | None:
     """The value itself, where all of it is known."""
     if type_.container or type_.elements is None:
         return None
-    if any(item is None or isinstance(item, str) for item in type_.elements):
+    if not all(isinstance(item, int | float) for item in type_.elements):
         return None
     return np.array(type_.elements, helper.tensor_dtype_to_np_dtype(type_.dtype)).reshape(type_.shape)
 
@@ -135,7 +147,8 @@ def from_value(value: Value) -> Type:
         return from_proto(helper.make_sequence_type_proto(to_proto(from_value(value.items[0]))))
     if value.kind != "tensor" or value.dtype not in DTYPE_NUMBERS:
         raise InputError(f"ONNX has no type like {value}")
-    return Type(DTYPE_NUMBERS[value.dtype], value.shape)
+    shape = [Expression.named(dim) if isinstance(dim, str) else dim for dim in value.shape or ()]
+    return Type(DTYPE_NUMBERS[value.dtype], None if value.shape is None else tuple(shape))
 
 
 def spelling(type_: Type) -> str:

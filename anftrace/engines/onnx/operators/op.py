@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
@@ -13,7 +13,21 @@ from onnx import AttributeProto, NodeProto, helper
 from anftrace.engines.onnx.ir.types import Type
 from anftrace.engines.onnx.operators.runtime import domain_of
 from anftrace.engines.onnx.operators.schema import Signature, attributes_of
-from anftrace.shapes import Clash, Shape, Size, Unknown, agreed, axes_of, differ, operator_code, show
+from anftrace.shapes import (
+    Clash,
+    Dim,
+    RuleSet,
+    Shape,
+    Size,
+    Unknown,
+    agreed,
+    axes_of,
+    only_if,
+    operator_code,
+    require,
+    same,
+    show,
+)
 
 Array = np.ndarray[Any, Any]
 _LONGEST_LIST = 1024
@@ -24,28 +38,19 @@ class Known(NamedTuple):
 
     shape: Shape
     elements: Sequence[Size] | None
-    peak: int | None = None
-    column_peaks: tuple[int | None, ...] = ()
+    peak: Dim = None
+    column_peaks: tuple[Dim, ...] = ()
 
 
 Output = Shape | Known | None
-Rule = Callable[["Op"], Output | tuple[Output, ...]]
-_Rule = TypeVar("_Rule", bound=Rule)
-RULES: dict[str, Rule] = {}
+RULES: RuleSet[Output | tuple[Output, ...]] = RuleSet()
+"""A rule takes an `Op`, and returns its result's shape, or a tuple with one per output. What it leaves as
+None, ONNX's own rule fills in. An operator outside the default domain has its domain before its name."""
+rule = RULES.register
 
 
-def rule(names: str, domain: str = "") -> Callable[[_Rule], _Rule]:
-    """Register a rule for these operators.
-
-    It raises `Clash` on what is known to be wrong, and returns its result's shape, or a tuple with one per
-    output. What it leaves as None, ONNX's own rule fills in.
-    """
-
-    def register(function: _Rule) -> _Rule:
-        RULES.update({f"{domain}.{name}" if domain else name: function for name in names.split()})
-        return function
-
-    return register
+def rule_name(node: NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
 
 
 class Op:
@@ -58,7 +63,7 @@ class Op:
         self.opset = opsets.get(domain_of(node), 0)  # as imported, which may be newer than the operator
         self.output_count = len(node.output)
         self.attributes = attributes_of(node)
-        self.doubts: list[Clash] = []  # what holds only for some values of the model's named sizes
+        self.breaches: list[Clash] = []  # of the spec, which onnxruntime bears
         self._names = signature.input_names
 
     def has(self, operand: int) -> bool:
@@ -101,29 +106,31 @@ class Op:
         return axes_of(operand, shape)
 
     def expect(self, operand: int, *shape: Size | int, meaning: str = "") -> Shape:
-        """Check that an operand, if it is given, has this shape. `meaning` spells it out in words."""
+        """Demand this shape of an operand, if it is given. `meaning` spells it out in words.
+
+        A bare `Size(None)` stands for any size.
+        """
         wanted = [size if isinstance(size, Size) else Size(size) for size in shape]
         if not self.has(operand):
             return wanted
         actual = self.axes(operand, len(wanted))
-        if not any(map(differ, actual, wanted)):
-            return [agreed(pair) for pair in zip(wanted, actual)]
-        have, want = next(pair for pair in zip(actual, wanted) if differ(*pair))
-        must = f"{show(wanted)} ({meaning})" if meaning else show(wanted)
-        raise Clash(
-            f"{self.label(operand)} is {show(actual)}, but must be {must}: {have} vs {want}", have, want
-        )
+        for have, want in zip(actual, wanted):
+            if have.value != want.value and (want.value is not None or want.source or want.parts):
+                must = f"{show(wanted)} ({meaning})" if meaning else show(wanted)
+                same(have, want, f"{self.label(operand)} is {show(actual)}, but must be {must}")
+        return [agreed(pair) for pair in zip(wanted, actual)]
 
     @contextlib.contextmanager
     def tolerated(self, condition: bool = True) -> Iterator[None]:
         """A clash in this block breaks the spec, but if `condition` holds onnxruntime bears it: a warning."""
         try:
-            yield
+            with only_if(not condition):
+                yield
         except Clash as clash:
             if not condition:
                 raise
             code = operator_code(self.name, "spec")
-            self.doubts.append(Clash(f"{clash}; onnxruntime runs it all the same", *clash.blame, code=code))
+            self.breaches.append(Clash(f"{clash}; onnxruntime runs it all the same", *clash.blame, code=code))
 
     def vector(self, operand: int) -> list[Size]:
         """The elements of a list that onnxruntime reads flat, whatever its rank."""
@@ -140,8 +147,17 @@ class Op:
 
     def single_or_each(self, operand: int, count: Size) -> None:
         """Check an operand that holds one value for all, or a list with one for each of `count`."""
-        if self.rank(operand) and self.axes(operand, 1)[0].number not in (None, 1):
-            self.expect(operand, count, meaning="or a single value")
+        if self.rank(operand):
+            self.expect_unless(
+                self.axes(operand, 1)[0].equals(1), operand, count, meaning="or a single value"
+            )
+
+    def expect_unless(self, exception: Any, operand: int, *shape: Size | int, meaning: str) -> None:
+        """`expect`, for the sizes that don't meet the claim `exception`."""
+        for have, want in zip(actual := self.axes(operand, len(shape)), shape):
+            message = f"{self.label(operand)} is {show(actual)}, but must be {show(shape)} ({meaning})"
+            blamed = [size for size in (have, want) if isinstance(size, Size)]
+            require(exception | have.equals(want), f"{message}: {have} vs {want}", *blamed)
 
     def positive(self, name: str, default: int | None = None) -> int:
         value = self.attr(name, default)
@@ -180,7 +196,7 @@ class Op:
 
     def numbers(self, operand: int) -> list[Any]:
         elements = self.type(operand).elements
-        if elements is None or any(item is None or isinstance(item, str) for item in elements):
+        if elements is None or not all(isinstance(item, int | float) for item in elements):
             raise Unknown
         return list(elements)
 
@@ -198,3 +214,10 @@ class Op:
 
 def flat(array: Any) -> list[Size]:
     return list(np.asarray(array, object).flat)
+
+
+def refuse_negative(sizes: Sequence[Size], complaint: str) -> None:
+    """`complaint` has a `{}` for the size."""
+    for size in sizes:
+        if (fits := size >= 0) is not True:
+            require(fits, complaint.format(size), size)

@@ -19,7 +19,7 @@ from anftrace.checking import Inputs, Run, check
 from anftrace.engines.onnx.adapter import OnnxAdapter, Thing, reference
 from anftrace.engines.onnx.file.model import Model, load
 from anftrace.engines.onnx.ir.graph import Instance, Scope
-from anftrace.engines.onnx.ir.types import Type, to_value
+from anftrace.engines.onnx.ir.types import from_value, to_value
 from anftrace.engines.onnx.job import OnnxJob
 from anftrace.engines.onnx.profiler import kernels, running
 from anftrace.engines.onnx.walking.declarations import shapes_conflict
@@ -212,7 +212,9 @@ class _View:
         passes = [[t for t, name in zip(s.outputs, s.node.output) if name] for s in map(_instance, trails)]
         for seen in timing.outputs:
             for index, value in enumerate(seen if len(seen) == len(passes[0]) else ()):
-                if all(shapes_conflict(types[index], Type(0, value.shape)) for types in passes):
+                if all(
+                    shapes_conflict(types[index], from_value(Value("?", value.shape))) for types in passes
+                ):
                     with self._at(trails[0]):
                         message = f"the run gave {value}, but {passes[0][index]} was inferred"
                         return self.collector.add(message, severity="warning", code="profile.shape")

@@ -3,11 +3,9 @@
 import importlib
 import pkgutil
 
-from anftrace.engines.onnx.operators.op import RULES, Rule
+from anftrace.engines.onnx.operators.op import RULES
+
+__all__ = ["RULES"]
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
-
-
-def find(domain: str, name: str) -> Rule | None:
-    return RULES.get(name if domain in ("", "ai.onnx") else f"{domain}.{name}")

@@ -1,7 +1,7 @@
 """Attention, rotary embeddings and the key-value cache."""
 
 from anftrace.engines.onnx.operators.op import Op, Output, rule
-from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, same, stretch
+from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, require, same, stretch
 
 
 def _by_head(op: Op, operand: int, rank: int, attribute: str) -> Shape:
@@ -47,16 +47,18 @@ def attention(op: Op) -> tuple[Output, ...]:
     if op.rank(3) is not None:
         mask = op.axes(3, least=1)
         # From opset 24, a mask that is shorter than the keys is padded.
-        is_padded = op.version >= 24 and (mask[-1].number or 0) <= (length.number or 0)
-        stretch(mask, [*q[:3], mask[-1] if is_padded else length], "the mask", 3)
+        stretch(mask, [*q[:3], mask[-1] if op.version >= 24 else length], "the mask", 3)
+        if op.version >= 24:
+            message = f"the mask is longer than the keys: {mask[-1]} vs {length}"
+            require((mask[-1] <= length) | mask[-1].equals(1), message, mask[-1], length)
         if op.version < 25:
             same(op.axes(3, least=2)[-2], q[2], "onnxruntime needs a row of the mask for each query")
         if op.version < 24:
             same(mask[-1], length, "onnxruntime needs a column of the mask for each key")
     op.expect(6, q[0], meaning="one for each sample")
     for valid in op.followed(6) or () if op.has(6) else ():
-        if valid.number is not None and length.number is not None and not 0 <= valid.value <= length.value:
-            raise Clash(f"{valid} keys are marked as valid, but there are {length}", valid, length)
+        message = f"{valid} keys are marked as valid, but there are {length}"
+        require((valid >= 0) & (valid <= length), message, valid, length)
     result = [*q[:3], v[3]] if rank == 4 else [q[0], q[2], q[1] * v[3]]
     return result, [*k[:2], length, k[3]], [*v[:2], length, v[3]], scores
 
@@ -65,8 +67,8 @@ def attention(op: Op) -> tuple[Output, ...]:
 def rotary_embedding(op: Op) -> Shape:
     batch, _, length, head = _by_head(op, 0, _rank(op), "num_heads")
     rotated = Size(op.attr("rotary_embedding_dim")) if op.attr("rotary_embedding_dim") else head
-    if head.number is not None and not 0 < rotated.value <= head.value:
-        raise Clash(f"can't rotate {rotated} elements of a head of size {head}", head)
+    message = f"can't rotate {rotated} elements of a head of size {head}"
+    require((rotated >= 1) & (rotated <= head), message, head)
     with op.tolerated():
         divisible(rotated, 2, "elements are rotated in pairs")
     half = rotated // 2
@@ -75,15 +77,11 @@ def rotary_embedding(op: Op) -> Shape:
     )
     op.expect(2, *cache, meaning="like `cos_cache`")
     op.expect(3, batch, length, meaning="batch and sequence")
-    for position in op.followed(3) or () if op.has(3) else ():
-        if (
-            position.number is not None
-            and cache[0].number is not None
-            and not 0 <= position.value < cache[0].value
-        ):
-            raise Clash(
-                f"position {position} lies past a cache of {cache[0]}", position, cache[0], code="index.range"
-            )
+    positions = [*(op.followed(3) or ()), Size(op.type(3).peak).also_from(length)] if op.has(3) else []
+    for position in positions:
+        if position.value is not None:
+            message = f"position {position} lies past a cache of {cache[0]}"
+            require((position >= 0) & (position < cache[0]), message, position, cache[0], code="index.range")
     return op.axes(0)
 
 
@@ -97,7 +95,6 @@ def scatter_into_cache(op: Op) -> Shape:
     op.expect(2, cache[0], meaning="one for each sample")
     is_linear = op.choice("mode", "linear", "circular") == "linear"
     for start in [Size(0), *((op.followed(2) or ()) if op.has(2) and is_linear else ())]:
-        if cache[axis].number is not None and ((start + update).number or 0) > cache[axis].value:
-            message = f"{update} elements from index {start} don't fit into a cache of {cache[axis]}"
-            raise Clash(message, update, start, cache[axis])
+        message = f"{update} elements from index {start} don't fit into a cache of {cache[axis]}"
+        require(start + update <= cache[axis], message, update, start, cache[axis])
     return cache

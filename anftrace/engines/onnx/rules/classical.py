@@ -4,7 +4,7 @@ from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.shapes import Clash, Shape, Size, same
 
 
-@rule("Scaler Imputer Normalizer", domain="ai.onnx.ml")
+@rule("ai.onnx.ml.Scaler ai.onnx.ml.Imputer ai.onnx.ml.Normalizer")
 def per_feature(op: Op) -> Shape:
     x = op.axes(0, least=1)
     for name in ("scale", "offset"):
@@ -13,7 +13,7 @@ def per_feature(op: Op) -> Shape:
     return x
 
 
-@rule("LinearRegressor SVMRegressor", domain="ai.onnx.ml")
+@rule("ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMRegressor")
 def regressor(op: Op) -> Shape:
     *samples, features = op.axes(0, least=1)
     targets = op.positive("targets", 1)

@@ -2,7 +2,7 @@
 
 from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, pads_to_same, per_axis, slid
-from anftrace.shapes import Clash, Shape, Size, Unknown, also_from, divisible, product, same, show
+from anftrace.shapes import Clash, Shape, Size, divisible, holds, product, require, same, show, spread
 
 
 def _operands(op: Op, weight: int) -> tuple[Shape, Shape, Shape]:
@@ -80,18 +80,16 @@ def conv_transpose(op: Op) -> Shape:
             raise Clash(
                 "`output_padding` must be less than the stride or the dilation", code="node.attribute"
             )
-        if width.number is None:
-            raise Unknown
-        offset = extras[axis] + dilation * (width.number - 1) + 1 - stride
         if wanted:
             area.append(Size(wanted[axis - len(kernel)]))
-            if size.number is not None and area[-1].value >= size.value * stride + offset + stride:
-                raise Clash(f"`output_shape` {show(wanted)} is too large for an input of size {size}", size)
+            longest = spread(size, width, stride, (0, 0), dilation, extras[axis] + stride - 1)
+            message = f"`output_shape` {show(wanted)} is too large for an input of size {size}"
+            require(area[-1] <= longest, message, size)
+        elif pads_to_same(op):
+            full = spread(size, width, stride, (0, 0), dilation, extras[axis])
+            area.append((size * stride).also_from(width) if holds(full >= size * stride) else full)
         else:
-            offset = min(offset, 0) if pads_to_same(op) else offset - sum(pads)
-            area.append(also_from(size * stride + offset, width))
-        if area[-1].number is not None and area[-1].value <= 0:
-            raise Clash(f"the pads leave {area[-1]} elements of an input of size {size}", size, width)
+            area.append(spread(size, width, stride, pads, dilation, extras[axis]))
     return [x[0], channels, *area]
 
 

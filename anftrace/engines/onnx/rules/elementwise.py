@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from anftrace.engines.onnx.ir.elements import as_ratio, on_floats, on_integers, tested, truncated
 from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, Output, rule
-from anftrace.shapes import Clash, Shape, Size, also_from, axis_in, broadcast, derived, stretch, symbols
+from anftrace.shapes import Dim, Expression, Shape, Size, axis_in, broadcast, holds, require, stretch
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -42,7 +43,8 @@ _COMPUTED: dict[str, tuple[str, Callable[..., Any]]] = {
     "Or": ("or", operator.or_),
     "Xor": ("xor", operator.xor),
 }
-_SYMBOLIC = {"Add": symbols.add, "Sub": symbols.subtract, "Mul": symbols.multiply, "Div": symbols.divide}
+_WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)  # in which a named size is taken to fit
+_TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or")
 
 
 @rule("""Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu
@@ -100,8 +102,8 @@ def broadcasting(op: Op) -> Output:
     if len(known) < len(operands):
         return None
     dtype = op.type(1 if op.name == "Where" else 0).dtype
-    if op.name in ("Div", "Mod") and dtype in INTEGERS and 0 in (op.type(1).elements or ()):
-        raise Clash("integer division by zero", (1, ("element", (op.type(1).elements or ()).index(0))))
+    for divisor in op.followed(1) or () if op.name in ("Div", "Mod") and dtype in INTEGERS else ():
+        require(divisor.differs_from(0), "integer division by zero", divisor)
     if any(op.type(i).elements is None for i in operands) or not is_small(
         dtype, tuple(s.value for s in shape)
     ):
@@ -110,29 +112,29 @@ def broadcasting(op: Op) -> Output:
     if op.name == "Where":
         return Known(shape, [_chosen(*column) for column in columns])
     return (
-        Known(shape, [_computed(op.name, dtype, *column) for column in columns], _shifted_peak(op))
+        Known(shape, [_computed(op, dtype, *column) for column in columns], _shifted_peak(op))
         if op.name in _COMPUTED
         else shape
     )
 
 
-def _shifted_peak(op: Op) -> int | None:
+def _shifted_peak(op: Op) -> Dim:
     """Positions are often a range plus an offset, such as the length of a cache."""
-    if op.name == "Add":
-        for moved, offset in ((op.type(0), op.type(1)), (op.type(1), op.type(0))):
-            match offset.elements:
-                case [int(by)] if moved.peak is not None:
-                    return _as_dtype(moved.peak + by, moved.dtype)  # type: ignore[no-any-return]
+    for moved, other in {"Add": [(0, 1), (1, 0)], "Sub": [(0, 1)], "Mul": [(0, 1), (1, 0)]}.get(op.name, ()):
+        peak, by = op.type(moved).peak, op.type(other).elements or ()
+        if peak is not None and len(by) == 1 and (op.name != "Mul" or holds(Size(by[0]) >= 0)):
+            return _as_dtype(on_integers(op.name, [peak, by[0]]), op.type(moved).dtype)  # type: ignore[no-any-return]
     return None
 
 
 def _chosen(condition: Size, yes: Size, no: Size) -> Size:
-    if condition.value is None:
-        return also_from(Size(yes.value if yes.value == no.value else None), yes, no)
+    if not isinstance(condition.value, int):
+        return Size(yes.value if yes.value == no.value else None).also_from(yes, no)
     return yes if condition.value else no
 
 
-def _computed(name: str, dtype: int, *parts: Size) -> Size:
+def _computed(op: Op, dtype: int, *parts: Size) -> Size:
+    name = op.name
     sign, compute = _COMPUTED[name]
     values = [part.value for part in parts]
     value: Any = None
@@ -141,18 +143,18 @@ def _computed(name: str, dtype: int, *parts: Size) -> Size:
             value = _as_dtype(compute(*values), dtype)
         except (ArithmeticError, ValueError):
             value = None
-    elif name in _SYMBOLIC and dtype in INTEGERS and (name != "Div" or "-" not in str(values)):
-        value = _SYMBOLIC[name](*values)
-    elif name == "Equal" and None not in values:
-        # A size is never negative, which is how exporters tell it from a -1 in a target.
-        is_negative = sorted("-" in str(item) for item in values) == [False, True]
-        value = True if values[0] == values[1] else False if is_negative and -1 in values else None
-    return derived(value, "//" if name == "Div" and dtype in INTEGERS else sign, *parts)
+    elif name in _TESTS:
+        value = tested(name, values)
+    elif dtype in FLOATS:
+        value = on_floats(name, values) if dtype != TensorProto.FLOAT16 else None
+    elif dtype in _WIDE_INTEGERS and (not op.attr("fmod") or holds(parts[0] >= 0)):
+        value = on_integers(name, values)
+    return Size.derived(value, "//" if name == "Div" and dtype in INTEGERS else sign, *parts)
 
 
 def _as_dtype(value: Any, dtype: int) -> Any:
     """The value as that dtype holds it, or None if it doesn't fit."""
-    if value is None or isinstance(value, bool):
+    if value is None or isinstance(value, bool | Expression):
         return value
     numpy_type = helper.tensor_dtype_to_np_dtype(dtype)
     if dtype in FLOATS:
@@ -165,12 +167,21 @@ def _as_dtype(value: Any, dtype: int) -> Any:
 def cast(op: Op) -> Known:
     dtype = op.attr("to") if op.name == "Cast" else op.type(1).dtype
     elements = op.followed(0)
-    peak = _as_dtype(op.type(0).peak, dtype) if dtype in (TensorProto.INT32, TensorProto.INT64) else None
+    peak = _as_dtype(op.type(0).peak, dtype) if dtype in _WIDE_INTEGERS else None
     if elements is None or dtype not in (*INTEGERS, *FLOATS, TensorProto.BOOL):
         return Known(op.axes(0), None, peak)
     for size in elements:
-        if isinstance(size.value, str):
-            size.value = size.value if dtype in (TensorProto.INT32, TensorProto.INT64) else None
-        elif size.value is not None:
-            size.value = bool(size.value) if dtype == TensorProto.BOOL else _as_dtype(size.value + 0, dtype)
+        size.value = _converted(size.value, dtype)
     return Known(op.axes(0), elements, peak)
+
+
+def _converted(value: Any, dtype: int) -> Any:
+    if isinstance(value, int | float):
+        return bool(value) if dtype == TensorProto.BOOL else _as_dtype(value + 0, dtype)
+    if (ratio := as_ratio(value)) is None:
+        return value if dtype == TensorProto.BOOL else None
+    if dtype == TensorProto.BOOL:
+        return tested("Not", [tested("Equal", [ratio, 0])])
+    if dtype in _WIDE_INTEGERS:
+        return truncated(ratio.numerator, ratio.denominator)
+    return ratio if dtype in (TensorProto.FLOAT, TensorProto.DOUBLE) else None

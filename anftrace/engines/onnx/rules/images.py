@@ -4,21 +4,22 @@ import math
 
 import numpy as np
 
-from anftrace.engines.onnx.operators.op import Op, rule
-from anftrace.shapes import Clash, Shape, Size, Unknown, derived, distinct_axes, product, same
+from anftrace.engines.onnx.ir.elements import on_floats
+from anftrace.engines.onnx.operators.op import Op, refuse_negative, rule
+from anftrace.shapes import Clash, Shape, Size, Unknown, distinct_axes, product, same
 
 
 def _scaled(size: Size, scale: Size) -> Size:
-    if scale.value is None:
-        return derived(None, "x", size, scale)
+    if not isinstance(scale.value, int | float):
+        return Size.derived(None, "x", size, scale)
     if not 0 < scale.value < math.inf:
         raise Clash(f"a scale can't be {scale}", scale)
     if scale.value == 1:
         return size
     if size.number is None:
-        whole = (size * int(scale.value)).value if scale.value == int(scale.value) else None
-        return derived(whole, "x", size, scale)
-    return derived(int(np.float32(size.number) * np.float32(scale.value)), "x", size, scale)
+        scaled = on_floats("Floor", [on_floats("Mul", [size.value, scale.value])])
+        return Size.derived(scaled and scaled.numerator, "x", size, scale)
+    return Size.derived(int(np.float32(size.number) * np.float32(scale.value)), "x", size, scale)
 
 
 @rule("Resize Upsample")
@@ -41,10 +42,10 @@ def resize(op: Op) -> Shape:
         same(product(op.axes(1)), rank * 2, "`roi` needs a start and an end for each axis")
     if given == [scales]:
         values = [_scaled(x[axis], scale) for axis, scale in zip(axes, values)]
-    elif negative := [size for size in values if (size.number or 0) < 0]:
-        raise Clash(f"a size can't be {negative[0]}", negative[0])
-    elif op.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
-        values = [derived(None, "fit", x[axis], *values, *(x[other] for other in axes)) for axis in axes]
+    else:
+        refuse_negative(values, "a size can't be {}")
+    if given == [sizes] and op.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
+        values = [Size.derived(None, "fit", x[axis], *values, *(x[other] for other in axes)) for axis in axes]
     resized = dict(zip(axes, values))
     return [resized.get(axis, size) for axis, size in enumerate(x)]
 
@@ -80,4 +81,4 @@ def suppress_boxes(op: Op) -> Shape:
     op.choice("center_point_box", 0, 1)
     batch, count, _ = op.expect(0, Size(None), Size(None), 4, meaning="batch, boxes, corners")
     op.expect(1, batch, Size(None), count, meaning="batch, classes, boxes")
-    return [derived(None, "count", batch, count), Size(3)]
+    return [Size.derived(None, "count", batch, count), Size(3)]

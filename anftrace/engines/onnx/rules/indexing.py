@@ -1,12 +1,14 @@
 """Slices, gathers and scatters."""
 
+import math
 from collections.abc import Sequence
 
 from anftrace import shapes
 from anftrace.engines.onnx.operators.op import Known, Op, flat, rule
-from anftrace.shapes import Clash, Shape, Size, Unknown, also_from, axis_in, derived, same, show
+from anftrace.shapes import Clash, Shape, Size, Unknown, axis_in, check_index, holds, require, same, show
 
 _TO_THE_END = 2**31 - 1
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)  # Going backwards, onnxruntime takes these as "to the start".
 
 
 @rule("Slice")
@@ -19,55 +21,53 @@ def slice_(op: Op) -> Known:
         starts, ends = op.listed_sizes("starts", 1) or [], op.listed_sizes("ends", 2) or []
         axes = shapes.distinct_axes(op.listed("axes", 3) or range(len(starts)), len(x))
     except Unknown:
-        return Known([derived(None, "slice", size) for size in x], None)
+        return Known([Size.derived(None, "slice", size) for size in x], None)
     steps = op.elements(4) if op.has(4) else [Size(1)] * len(starts)
     index = [slice(None)] * len(x)
     for axis, start, end, step in zip(axes, starts, ends, steps):
         if step.value == 0:
             raise Clash("a slice step can't be 0", step)
-        if start.number is None or end.number is None or step.number is None:
-            is_whole = (
-                start.value == 0 and step.value == 1 and end.value is not None and end.value == x[axis].value
-            )
-            x[axis] = also_from(x[axis], end) if is_whole else derived(None, "slice", x[axis], start, end)
-        else:
-            stop = None if end.value >= _TO_THE_END and step.value > 0 else end.value
-            # Going backwards, ONNX clamps a start before the axis to 0 where Python gives nothing.
-            first = (
-                max(start.value, -(x[axis].number or 0)) if step.value < 0 and x[axis].number else start.value
-            )
-            index[axis] = slice(first, stop, step.value)
-            length = shapes.sliced(x[axis], first, stop, step.value)
-            if length.operation == "slice" and step.value == 1 and length.value == end.value - start.value:
-                length = also_from(end if start.value == 0 else end - start, start, x[axis])
-            elif length is not x[axis]:
-                length = also_from(length, start, end, step)
-            x[axis] = length
+        first, last = _as_in_python(x[axis], start, end, step)
+        if all(size.number is not None for size in (start, end, step)):
+            index[axis] = slice(first and first.value, last and last.value, step.value)
+        length = shapes.sliced(x[axis], first, last, step)
+        x[axis] = length if length is x[axis] else length.also_from(start, end)
     array = op.array(0)
-    is_followed = array is not None and all(size.number is not None for size in x)
+    is_followed = array is not None and all(size.number is not None for size in (*x, *starts, *ends, *steps))
     return Known(x, flat(array[tuple(index)]) if array is not None and is_followed else None)
+
+
+def _as_in_python(size: Size, start: Size, end: Size, step: Size) -> tuple[Size | None, Size | None]:
+    """A slice's bounds. Exporters write the largest integers for a bound that is left out."""
+    if (step.number or 0) >= 0:
+        return (
+            None if (start.number or 0) <= -_TO_THE_END else start,
+            None if (end.number or 0) >= _TO_THE_END else end,
+        )
+    # Going backwards, ONNX clamps a start before the axis to 0 where Python gives nothing.
+    first = start.max(size * -1) if holds((start < 0) & (size >= 1)) else start
+    is_open = end.number in _OPEN_ENDS or (end.number or 0) <= -_TO_THE_END
+    return None if (start.number or 0) >= _TO_THE_END else first, None if is_open else end
 
 
 def _check_indices(op: Op, limits: Sequence[Size]) -> None:
     """The known indices of operand 1, which take turns among the `limits`."""
     indices = op.type(1)
     peaks = indices.column_peaks if len(limits) > 1 else (indices.peak,)
-    for peak, limit in zip(peaks, limits):
-        if peak is not None and limit.number is not None and peak >= limit.number:
+    for peak, limit in zip(map(Size, peaks), limits):
+        if peak.value is not None and (fits := peak < limit) is not True:
             # A range runs too far because of its length, so that is the size to follow.
-            lengths = sorted(op.axes(1), key=lambda size: (size.value == 1, abs(size.value - peak - 1)))
+            lengths = sorted(op.axes(1), key=lambda size: (size.value == 1, _distance(size, peak + 1)))
             message = f"the indices run up to {peak}, out of range for an axis of size {limit}"
-            raise Clash(message, *lengths[:1], limit, code="index.range")
+            require(fits, message, *lengths[:1], limit, code="index.range")
     for position, index in enumerate(op.followed(1) or () if limits else ()):
-        limit = limits[position % len(limits)]
-        if (
-            index.number is not None
-            and limit.number is not None
-            and not -limit.value <= index.value < limit.value
-        ):
-            raise Clash(
-                f"index {index} is out of range for an axis of size {limit}", index, limit, code="index.range"
-            )
+        if index.value is not None:
+            check_index(index, limits[position % len(limits)])
+
+
+def _distance(a: Size, b: Size) -> float:
+    gap = (a - b).number
+    return math.inf if gap is None else abs(gap)
 
 
 @rule("Gather")
@@ -85,8 +85,10 @@ def _elementwise_indices(op: Op) -> tuple[Shape, Shape]:
     x = op.axes(0, least=1)
     indices, axis = op.axes(1, len(x)), axis_in(op.attr("axis", 0), len(x))
     for other, (have, want) in enumerate(zip(x, indices)):
-        if other != axis and have.number is not None and (want.number or 0) > have.number:
-            raise Clash(f"the indices outgrow the data on axis {other}: {want} vs {have}", want, have)
+        if other != axis:
+            require(
+                want <= have, f"the indices outgrow the data on axis {other}: {want} vs {have}", want, have
+            )
     _check_indices(op, [x[axis]])
     return x, indices
 

@@ -4,16 +4,17 @@ import numpy as np
 
 from anftrace import shapes
 from anftrace.engines.onnx.ir.types import is_small
-from anftrace.engines.onnx.operators.op import Known, Op, Output, flat, rule
+from anftrace.engines.onnx.operators.op import Known, Op, Output, flat, refuse_negative, rule
 from anftrace.shapes import (
     Clash,
     Shape,
     Size,
     Unknown,
     axis_in,
-    derived,
     divisible,
+    holds,
     product,
+    require,
     same,
     show,
     total,
@@ -39,10 +40,6 @@ def reshape(op: Op) -> Output:
     target = [x[axis] if axis in copies else size for axis, size in enumerate(target)]
     if any(size.value == -1 for size in target) and any(x[axis].value == 0 for axis in copies):
         raise Unknown
-    have, want = product(x), product(target)
-    if isinstance(have.value, str) and (want.number or 0) > 0:
-        message = f"reshaping {show(x)} to {show(target)} works only if {have} equals {want}"
-        op.doubts.append(Clash(message, *(size for size in x if size.number is None), code="undecided.size"))
     return Known(shapes.reshape(x, target), op.followed(0), op.type(0).peak)
 
 
@@ -50,7 +47,7 @@ def reshape(op: Op) -> Output:
 def flatten(op: Op) -> Known:
     x, axis = op.axes(0), op.attr("axis", 1)
     axis = axis if axis == len(x) else axis_in(axis, len(x))
-    return Known([product(x[:axis]), product(x[axis:])], op.followed(0))
+    return Known([product(x[:axis]), product(x[axis:])], op.followed(0), op.type(0).peak)
 
 
 @rule("Squeeze")
@@ -58,7 +55,7 @@ def squeeze(op: Op) -> Known:
     op.expect(1, Size(None))
     x, axes = op.axes(0), op.listed("axes", 1)
     if not axes:
-        if any(size.number is None for size in x):
+        if not all(size.value == 1 or holds(size.differs_from(1)) for size in x):
             raise Unknown
         axes = [axis for axis, size in enumerate(x) if size.value == 1]
     return Known(shapes.squeeze(x, axes), op.followed(0), op.type(0).peak)
@@ -79,7 +76,7 @@ def transpose(op: Op) -> Known:
     x = op.axes(0, len(given) if given else None)
     order = given or range(len(x))[::-1]
     shape, array = shapes.transpose(x, order), op.array(0)
-    return Known(shape, None if array is None else flat(array.transpose(order)))
+    return Known(shape, None if array is None else flat(array.transpose(order)), op.type(0).peak)
 
 
 @rule("Concat")
@@ -90,7 +87,7 @@ def concat(op: Op) -> Known:
     shape = shapes.concat([op.axes(i, rank if op.rank(i) is None else None) for i in operands], axis)
     is_tuples = axis in (-1, len(shape) - 1) and all((op.type(i).shape or ())[-1:] == (1,) for i in operands)
     peaks = tuple(op.type(i).peak for i in operands) if is_tuples else ()
-    peaks = peaks if any(peaks) else ()
+    peaks = peaks if any(peak is not None for peak in peaks) else ()
     if not is_small(op.type(0).dtype, tuple(size.value for size in shape)):
         return Known(shape, None, None, peaks)
     if len(shape) == 1:
@@ -112,19 +109,16 @@ def split(op: Op) -> tuple[Output, ...]:
             count,
             "the split sizes and the outputs differ in number",
         )
-        if negative := [part for part in parts if (part.number or 0) < 0]:
-            raise Clash(f"a split size can't be {negative[0]}", negative[0])
+        refuse_negative(parts, "a split size can't be {}")
         same(x[axis], total(parts), f"axis {axis} and the sum of the split sizes {show(parts)} differ")
     elif "num_outputs" in op.attributes:
         same(Size(op.attr("num_outputs")), count, "num_outputs and the number of outputs differ")
-        each = (x[axis] + (count - 1)) // count if (x[axis].number or 0) % count else x[axis] // count
-        parts = [each] * (count - 1) + [
-            x[axis] - each * (count - 1) if (x[axis].number or 0) % count else each
-        ]
-        if x[axis].number is None:
-            parts = [derived(None, "split", x[axis])] * count
-        elif parts[-1].value < 0:
-            raise Clash(f"can't split axis {axis} of size {x[axis]} into {count} parts", x[axis])
+        if holds((x[axis] % count).equals(0)):
+            parts = [x[axis] // count] * count
+        else:
+            each = (x[axis] + (count - 1)) // count
+            parts = [each] * (count - 1) + [x[axis] - each * (count - 1)]
+            require(parts[-1] >= 0, f"can't split axis {axis} of size {x[axis]} into {count} parts", x[axis])
     else:
         parts = [divisible(x[axis], count, f"can't split axis {axis} evenly")] * count
     results = [[*x[:axis], part, *x[axis + 1 :]] for part in parts]
@@ -137,8 +131,7 @@ def split(op: Op) -> tuple[Output, ...]:
 @rule("Expand")
 def expand(op: Op) -> Known:
     target = op.vector(1)
-    if negative := [size for size in target if (size.number or 0) < 0]:
-        raise Clash(f"can't expand to {show(target)}, which holds a negative size", negative[0])
+    refuse_negative(target, "can't expand to a negative size: {}")
     shape, array = shapes.broadcast(op.axes(0), target), op.array(0)
     sizes = tuple(size.value for size in shape)
     is_followed = array is not None and is_small(op.type(0).dtype, sizes)
@@ -147,20 +140,19 @@ def expand(op: Op) -> Known:
 
 
 @rule("Tile")
-def tile(op: Op) -> Shape:
+def tile(op: Op) -> Known:
     if op.version < 6:
         raise Unknown
     x = op.axes(0)
     same(op.axes(1, 1)[0], Size(len(x), (0, "rank")), "`repeats` needs an entry for each axis")
     repeats = op.elements(1)
-    if negative := [size for size in repeats if (size.number or 0) < 0]:
-        raise Clash(f"can't repeat {negative[0]} times", negative[0])
-    return [size * times for size, times in zip(x, repeats)]
+    refuse_negative(repeats, "can't repeat {} times")
+    return Known([size * times for size, times in zip(x, repeats)], None, op.type(0).peak)
 
 
 @rule("Pad")
 def pad(op: Op) -> Shape:
-    x = op.axes(0)
+    x, mode = op.axes(0), op.attr("mode", "constant")
     for operand in (1, 3):
         op.expect(operand, Size(None))
     axes = shapes.distinct_axes(op.numbers(3), len(x)) if op.has(3) else range(len(x))
@@ -172,17 +164,11 @@ def pad(op: Op) -> Shape:
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
         size, added = x[axis], [amount for amount in (before, after) if amount.value != 0]
         x[axis] = total([size, *added])
-        if (x[axis].number or 0) < 0:
-            raise Clash(f"the pads take more than the {size} elements of axis {axis}", size, *added)
-        widest = max(added, key=lambda amount: amount.number or 0, default=Size(0))
-        if (
-            op.attr("mode") == "reflect"
-            and size.number is not None
-            and (widest.number or 0) >= max(size.number, 1)
-        ):
-            raise Clash(
-                f"can't reflect {widest} elements on axis {axis}, which has only {size}", widest, size
-            )
+        require(x[axis] >= 0, f"the pads take more than the {size} elements of axis {axis}", size, *added)
+        for amount in added if mode != "constant" else ():
+            room = size > amount if mode == "reflect" else size >= 1
+            message = f"can't {'reflect' if mode == 'reflect' else 'copy'} {amount} elements on axis {axis}"
+            require((amount <= 0) | room, f"{message}, which has only {size}", amount, size)
     return x
 
 

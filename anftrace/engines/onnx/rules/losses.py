@@ -1,7 +1,7 @@
 """Classification losses."""
 
 from anftrace.engines.onnx.operators.op import Op, rule
-from anftrace.shapes import Clash, Shape
+from anftrace.shapes import Shape, require
 
 
 @rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
@@ -15,12 +15,8 @@ def classification_loss(op: Op) -> tuple[Shape, Shape]:
     needed = max(labels) + 1 if labels and all(type(n) is int for n in labels) else classes.number
     with op.tolerated(op.opset < 22 and (weights or 0) >= (needed or 1)):
         op.expect(2, classes, meaning="one for each class")
-    for label in op.followed(1) or () if classes.number is not None else ():
-        if (
-            label.number not in (None, op.attr("ignore_index"))
-            and not -classes.value <= label.value < classes.value
-        ):
-            raise Clash(
-                f"label {label} is out of range for {classes} classes", label, classes, code="index.range"
-            )
+    for label in op.followed(1) or ():
+        if label.value not in (None, op.attr("ignore_index")):
+            message = f"label {label} is out of range for {classes} classes"
+            require((label < classes) & (label + classes >= 0), message, label, classes, code="index.range")
     return each if op.choice("reduction", "mean", "sum", "none") == "none" else [], scores

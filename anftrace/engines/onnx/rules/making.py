@@ -4,9 +4,10 @@ import math
 
 from onnx import TensorProto
 
-from anftrace.engines.onnx.ir.types import from_tensor, is_small
-from anftrace.engines.onnx.operators.op import Known, Op, rule
-from anftrace.shapes import Clash, Shape, Size, axis_in, derived, product
+from anftrace.engines.onnx.ir.elements import Ratio, on_floats, truncated
+from anftrace.engines.onnx.ir.types import FLOATS, from_tensor, is_small
+from anftrace.engines.onnx.operators.op import Known, Op, refuse_negative, rule
+from anftrace.shapes import Clash, Dim, Shape, Size, axis_in, holds, product, require
 
 
 @rule("Shape")
@@ -24,8 +25,7 @@ def size(op: Op) -> Known:
 def constant_of_shape(op: Op) -> Known:
     op.axes(0, least=1)
     sizes = op.vector(0)
-    if negative := [size for size in sizes if (size.number or 0) < 0]:
-        raise Clash(f"a size can't be {negative[0]}", negative[0])
+    refuse_negative(sizes, "a size can't be {}")
     fill = op.attr("value", TensorProto(data_type=TensorProto.FLOAT, dims=[1], float_data=[0]))
     if list(fill.dims) != [1]:
         raise Clash(f"`value` must have shape [1], not {list(fill.dims)}", code="node.attribute")
@@ -42,20 +42,26 @@ def range_(op: Op) -> Known:
             op.axes(operand, 0)
     if step.value == 0:
         raise Clash("a range's step can't be 0", step)
-    if start.value == 0 and step.value == 1 and "-" not in str(limit) and not isinstance(limit.value, float):
-        length = limit
-    elif all(isinstance(s.value, int | float) and math.isfinite(s.value) for s in (start, limit, step)):
-        length = derived(
-            max(math.ceil((limit.value - start.value) / step.value), 0), "range", start, limit, step
-        )
-    else:
-        length = derived(None, "range", start, limit, step)
-    if start.number is None or step.number is None or length.number is None:
+    length = _range_length(start, limit, step, op.type(0).dtype in FLOATS)
+    if op.type(0).dtype in FLOATS or step.number is None:
         return Known([length], None)
-    peak = start.number + max(step.number * (length.number - 1), 0)
-    if not is_small(op.type(0).dtype, (length.value,)):
+    peak = (start + (length - 1) * step if step.number > 0 else start).value
+    if start.value is None or not is_small(op.type(0).dtype, (length.value,)):
         return Known([length], None, peak)
     return Known([length], [start + step * index for index in range(length.value)], peak)
+
+
+def _range_length(start: Size, limit: Size, step: Size, is_float: bool) -> Size:
+    if not is_float and start.value == 0 and step.value == 1 and (limit.value is None or holds(limit >= 0)):
+        return limit
+    if all(isinstance(s.value, int | float) and math.isfinite(s.value) for s in (start, limit, step)):
+        count: Dim = max(math.ceil((limit.value - start.value) / step.value), 0)
+    else:
+        is_rising = not isinstance(step.value, int | float) or step.value > 0
+        span = on_floats("Sub", [limit.value, start.value][:: 1 if is_rising else -1])
+        steps = on_floats("Ceil", [on_floats("Div", [span, step.value if is_rising else -step.value])])
+        count = Size(steps and steps.numerator).max(0).value
+    return Size.derived(count, "range", start, limit, step)
 
 
 @rule("OneHot")
@@ -64,8 +70,9 @@ def one_hot(op: Op) -> Shape:
     shape, depth = op.axes(0), op.single(1)
     if isinstance(depth.value, float):
         depth.value = int(depth.value) if math.isfinite(depth.value) else None
-    if depth.number is not None and depth.number <= 0:
-        raise Clash(f"the depth can't be {depth}", depth)
+    elif isinstance(depth.value, Ratio):
+        depth.value = truncated(depth.value.numerator, depth.value.denominator)
+    require(depth >= 1, f"the depth can't be {depth}", depth)
     shape.insert(axis_in(op.attr("axis", -1), len(shape) + 1), depth)
     return shape
 
@@ -77,4 +84,4 @@ def eye_like(op: Op) -> Shape:
 
 @rule("NonZero")
 def non_zero(op: Op) -> Shape:
-    return [Size(max(len(op.axes(0)), 1), (0, "rank")), derived(None, "count", *op.axes(0))]
+    return [Size(max(len(op.axes(0)), 1), (0, "rank")), Size.derived(None, "count", *op.axes(0))]

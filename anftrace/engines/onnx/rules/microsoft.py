@@ -1,6 +1,7 @@
 """The operators that onnxruntime's optimiser and quantiser write. Where a rule is silent, we ask it."""
 
-import functools
+from collections.abc import Callable
+from typing import Any
 
 from anftrace import shapes
 from anftrace.engines.onnx.operators.op import Op, Output, rule
@@ -8,10 +9,14 @@ from anftrace.engines.onnx.rules.convolution import convolve
 from anftrace.engines.onnx.rules.linear import gemm
 from anftrace.engines.onnx.rules.normalisation import layer_norm
 from anftrace.engines.onnx.rules.recurrent import check_lengths
-from anftrace.shapes import Clash, Shape, Size, Unknown, differ, divisible, operator_code, product, same
+from anftrace.shapes import Clash, Shape, Size, Unknown, divisible, operator_code, product, require, same
 
-microsoft = functools.partial(rule, domain="com.microsoft")
 _EACH_FEATURE = "one for each feature"
+
+
+def microsoft(names: str) -> Callable[[Any], Any]:
+    return rule(" ".join(f"com.microsoft.{name}" for name in names.split()))
+
 
 rule("SimplifiedLayerNormalization")(layer_norm)
 microsoft("FusedGemm")(gemm)
@@ -44,9 +49,9 @@ def skip_norm(op: Op) -> tuple[Output, ...]:
     if op.rank(1) is not None:
         skip = _ranked(op, 1, *range(2, len(x) + 1))
         op.expect(1, *skip[:-2], *x[-2:], meaning="like the input")
-        if len(skip) == 3 and skip[0].value != 1 and differ(skip[0], x[0]):
+        if len(skip) == 3 and skip[0].value != 1 and skip[0].differs_from(x[0]) is True:
             message = f"the batches differ, {skip[0]} vs {x[0]}; onnxruntime repeats or cuts `skip` to fit"
-            op.doubts.append(Clash(message, skip[0], x[0], code="spec.skip"))
+            op.breaches.append(Clash(message, skip[0], x[0], code="spec.skip"))
     statistics = [*x[:-1], Size(1)]
     return x, statistics, statistics, x
 
@@ -64,10 +69,9 @@ def embed_norm(op: Op) -> tuple[Shape, Shape, Shape]:
     positions = op.axes(3, 2)[0]
     if op.has(8):
         op.expect(8, 1 if op.axes(8, 2)[0].value == 1 else batch, length, meaning="like the ids")
-    elif positions.number is not None and (length.number or 0) > positions.number:
-        raise Clash(
-            f"the sequence outgrows the position embedding: {length} vs {positions}", length, positions
-        )
+    else:
+        message = f"the sequence outgrows the position embedding: {length} vs {positions}"
+        require(length <= positions, message, length, positions)
     return [batch, length, features], [batch], [batch, length, features]
 
 
@@ -212,7 +216,7 @@ def multi_head_attention(op: Op) -> tuple[Shape, Shape, Shape, Shape]:
     if len(_ranked(op, 1, 3, 4)) == 4:
         total = op.expect(1, batch, heads, Size(None), each, meaning="batch, heads, keys, head size")[2]
         op.expect(2, batch, heads, total, Size(None), meaning="batch, heads, keys, head size")
-        if differ(op.axes(2, 4)[3], each):
+        if op.axes(2, 4)[3].differs_from(each) is True:
             raise Unknown  # Not every kernel takes that.
         value = width
     else:
@@ -235,13 +239,13 @@ def _head_size(width: Size, heads: int) -> Size:
 
 def _check_mask(op: Op, operand: int, batch: Size, length: Size, total: Size) -> None:
     if op.rank(operand) == 1:
-        [count], n = op.axes(operand), batch.number
-        if n is not None and count.number not in (None, n, 2 * n, 3 * n + 2):
-            op.expect(operand, batch, meaning="or twice that, with the starts")
+        [count] = op.axes(operand)
+        has_starts = count.equals(batch * 2) | count.equals(batch * 3 + 2)
+        op.expect_unless(has_starts, operand, batch, meaning="or twice that, with the starts")
     elif op.rank(operand) == 2:
         # Attention takes a mask with a single column as no mask at all.
-        if op.name == "MultiHeadAttention" or op.axes(operand)[1].number not in (None, 1):
-            op.expect(operand, batch, total, meaning="batch, keys")
+        is_ignored = op.name != "MultiHeadAttention" and op.axes(operand)[1].equals(1)
+        op.expect_unless(is_ignored, operand, batch, total, meaning="batch, keys")
     elif op.rank(operand) == 4:
         raise Unknown  # Megatron's square mask, which few kernels take
     elif op.rank(operand) is not None:

@@ -2,7 +2,13 @@
 
 from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, slid
-from anftrace.shapes import Clash, Shape, Size, same, show
+from anftrace.shapes import Clash, Shape, Size, require, same, show
+
+
+def _refuse_empty(x: Shape) -> None:
+    for size in x[1:]:
+        if (fits := x[0].equals(0) | (size >= 1)) is not True:
+            require(fits, f"can't pool {show(x)}, as only the batch may be empty", size)
 
 
 @rule("MaxPool AveragePool LpPool")
@@ -13,13 +19,15 @@ def pool(op: Op) -> tuple[Shape, Shape]:
     for width, (_, pads, _) in zip(kernel, geometry(op, len(kernel))):
         if max(pads) >= width.value:
             raise Clash(f"pads {show(pads)} must be smaller than the kernel's {width}", code="node.attribute")
-    shape = [*x[:2], *slid(op, x[2:], kernel, least=0)]
+    _refuse_empty(x)
+    shape = [*x[:2], *slid(op, x[2:], kernel, is_pooling=True)]
     return shape, shape
 
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 def global_pool(op: Op) -> Shape:
     x = op.axes(0, least=3)
+    _refuse_empty(x)
     return [*x[:2], *(Size(1) for _ in x[2:])]
 
 
@@ -47,8 +55,6 @@ def roi_align(op: Op) -> Shape:
     x = op.axes(0, 4)
     [count] = op.expect(2, op.expect(1, Size(None), 4)[0], meaning="one for each region")
     for index in op.followed(2) or ():
-        if index.number is not None and x[0].number is not None and not 0 <= index.value < x[0].value:
-            raise Clash(
-                f"batch index {index} is out of range for a batch of {x[0]}", index, x[0], code="index.range"
-            )
+        message = f"batch index {index} is out of range for a batch of {x[0]}"
+        require((index >= 0) & (index < x[0]), message, index, x[0], code="index.range")
     return [count, x[1], Size(op.positive("output_height", 1)), Size(op.positive("output_width", 1))]

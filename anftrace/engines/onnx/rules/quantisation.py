@@ -2,7 +2,7 @@
 
 from anftrace import shapes
 from anftrace.engines.onnx.operators.op import Op, rule
-from anftrace.shapes import Clash, Shape, Size, product, same
+from anftrace.shapes import Clash, Shape, Size, Unknown, product, same
 
 
 @rule("QuantizeLinear DequantizeLinear")
@@ -20,7 +20,9 @@ def quantise(op: Op) -> Shape:
         blocks = [*x[:axis], (x[axis] + (block - 1)) // block, *x[axis + 1 :]]
         for operand in (1, 2):
             op.expect(operand, *blocks, meaning=f"one for each block of {block} on axis {axis}")
-    elif len(scale) > 1 or scale[0].number is not None:
+    elif len(scale) == 1 and scale[0].number is None:
+        raise Unknown  # one for the tensor, or one for each element of the axis
+    else:
         axis = shapes.axis_in(op.attr("axis", 1), len(x))
         for operand in (1, 2):
             op.expect(operand, x[axis], meaning=f"one for each element of axis {axis}")

@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM."""
 
 from anftrace.engines.onnx.operators.op import Op, rule
-from anftrace.shapes import Clash, Shape, Size
+from anftrace.shapes import Clash, Shape, Size, require
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -9,8 +9,8 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 def check_lengths(op: Op, operand: int, batch: Size, length: Size) -> None:
     op.expect(operand, batch, meaning="one for each sample")
     for given in op.followed(operand) or () if op.has(operand) else ():
-        if given.number is not None and length.number is not None and not 0 <= given.value <= length.value:
-            raise Clash(f"a sequence can't have length {given} in an input of length {length}", given, length)
+        message = f"a sequence can't have length {given} in an input of length {length}"
+        require((given >= 0) & (given <= length), message, given, length)
 
 
 @rule("RNN GRU LSTM")

@@ -3,7 +3,7 @@
 from anftrace import shapes
 from anftrace.engines.onnx.ir.types import INTEGERS
 from anftrace.engines.onnx.operators.op import Known, Op, Output, rule
-from anftrace.shapes import Clash, Shape, Size, Unknown, derived, product, total
+from anftrace.shapes import Shape, Size, Unknown, product, require, total
 
 
 @rule("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
@@ -14,7 +14,7 @@ def reduce(op: Op) -> Output:
     try:
         axes = None if is_empty else op.listed("axes", 1)
     except Unknown:
-        return [derived(None, "reduce", size) for size in x] if keep else None
+        return [Size.derived(None, "reduce", size) for size in x] if keep else None
     if not axes and op.attr("noop_with_empty_axes") == 1:
         return x
     shape, elements = shapes.reduce(x, axes or range(len(x)), keep), op.followed(0)
@@ -43,7 +43,7 @@ def top_k(op: Op) -> tuple[Shape, Shape]:
     x = op.axes(0)
     axis = shapes.axis_in(op.attr("axis", -1), len(x))
     k = op.single(1) if op.has(1) and op.axes(1, 1) else Size(op.attr("k"))
-    if k.number is not None and (k.number < 0 or (x[axis].number is not None and k.number > x[axis].value)):
-        raise Clash(f"can't take the top {k} of {x[axis]} elements on axis {axis}", k, x[axis])
+    message = f"can't take the top {k} of {x[axis]} elements on axis {axis}"
+    require((k >= 0) & (k <= x[axis]), message, k, x[axis])
     x[axis] = k
     return x, x

@@ -1,12 +1,11 @@
 """Sequences of tensors of one rank. Their items' sizes are followed as elements, one item after another."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 from anftrace import shapes
 from anftrace.engines.onnx.ir.types import item_rank
 from anftrace.engines.onnx.operators.op import Known, Op, rule
-from anftrace.shapes import Clash, Shape, Size, Unknown, agreed, axis_in, same, show, total
+from anftrace.shapes import Clash, Shape, Size, Unknown, axis_in, same, show, total
 
 _MOST_ITEMS = 256
 
@@ -71,7 +70,7 @@ def split(op: Op) -> Known:
         whole, step = x[axis].number, each.number
         if whole is None or step is None or not 0 < whole <= step * _MOST_ITEMS:
             raise Unknown
-        parts = [shapes.also_from(each, x[axis])] * (whole // step)
+        parts = [each.also_from(x[axis])] * (whole // step)
         if whole % step:
             parts.append(x[axis] - each * len(parts) if parts else x[axis])
     is_kept = op.has(1) or op.attr("keepdims", 1)
@@ -81,12 +80,4 @@ def split(op: Op) -> Known:
 @rule("ConcatFromSequence")
 def concat(op: Op) -> Shape:
     items = _items(op)
-    if not op.choice("new_axis", 0, 1):
-        return shapes.concat(items, op.attr("axis"))
-    shape = []
-    for axis, column in enumerate(zip(*items)):
-        for one, other in pairwise(size for size in column if size.number is not None):
-            same(one, other, f"can't stack, as sizes differ on axis {axis}")
-        shape.append(agreed(column))
-    shape.insert(axis_in(op.attr("axis"), len(shape) + 1), Size(len(items)))
-    return shape
+    return (shapes.stack if op.choice("new_axis", 0, 1) else shapes.concat)(items, op.attr("axis"))

@@ -1,14 +1,14 @@
 """Fourier transforms."""
 
 from anftrace.engines.onnx.operators.op import Op, rule
-from anftrace.shapes import Clash, Shape, Size, Unknown, axis_in, derived, same, slide
+from anftrace.shapes import Clash, Shape, Size, Unknown, axis_in, require, same, slide
 
 
 def _check_components(size: Size, is_onesided: bool) -> None:
-    if size.number not in (None, 1, 2):
-        raise Clash(f"the last axis must be 1 (real) or 2 (complex), not {size}", size)
-    if is_onesided and size.value == 2:
-        raise Clash("a one-sided transform needs a real signal, whose last axis is 1", size)
+    message = f"the last axis must be 1 (real) or 2 (complex), not {size}"
+    require(size.equals(1) | size.equals(2), message, size)
+    if is_onesided:
+        require(size.equals(1), "a one-sided transform needs a real signal, whose last axis is 1", size)
 
 
 @rule("STFT")
@@ -22,13 +22,9 @@ def stft(op: Op) -> Shape:
     step = op.single(1)
     widths = ([op.axes(2, 1)[0]] if op.has(2) else []) + ([op.single(3)] if op.has(3) else []) or [length]
     width = same(widths[0], widths[-1], "the window and `frame_length` differ")
-    if any(size.number is not None and size.value <= 0 for size in (step, width)):
-        raise Clash(f"frames can't have length {width} and step {step}", step, width)
-    frames = (
-        derived(None, "frames", length, step) if step.number is None else slide(length, width, step.value)
-    )
-    if frames.number is not None and frames.value <= 0:
-        raise Clash(f"a frame is longer than the signal: {width} vs {length}", width, length)
+    require((step >= 1) & (width >= 1), f"frames can't have length {width} and step {step}", step, width)
+    require(width <= length, f"a frame is longer than the signal: {width} vs {length}", width, length)
+    frames = (length - width) // step + 1 if step.number is None else slide(length, width, step.number)
     return [batch, frames, width // 2 + 1 if is_onesided else width, Size(2)]
 
 

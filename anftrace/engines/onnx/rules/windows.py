@@ -1,7 +1,7 @@
 """What convolutions and pooling share: a window that slides over the spatial axes."""
 
 from anftrace.engines.onnx.operators.op import Op
-from anftrace.shapes import Clash, Shape, Size, show, slide
+from anftrace.shapes import Clash, Shape, Size, holds, require, show, slide
 
 
 def per_axis(op: Op, name: str, count: int, default: int) -> list[int]:
@@ -26,19 +26,33 @@ def pads_to_same(op: Op) -> bool:
     return bool(op.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER").startswith("SAME"))
 
 
-def slid(op: Op, area: Shape, kernel: Shape, *, least: int = 1) -> Shape:
+def slid(op: Op, area: Shape, kernel: Shape, *, is_pooling: bool = False) -> Shape:
     result = []
     for size, width, (stride, pads, dilation) in zip(area, kernel, geometry(op, len(area))):
         if pads_to_same(op):
             result.append((size + (stride - 1)) // stride)
             continue
         pads = (0, 0) if op.attr("auto_pad") == "VALID" else pads
-        result.append(slide(size, width, stride, pads, dilation, op.attr("ceil_mode") == 1))
-        if result[-1].number is not None and result[-1].value < least:
-            reach = dilation * (width.value - 1) + 1
-            message = f"the window is wider than the padded input: {reach} vs {size.value + sum(pads)}"
-            raise Clash(message, size, width)
+        window = width, stride, pads, dilation, op.attr("ceil_mode") == 1
+        result.append(_pooled(op, size, *window) if is_pooling else slide(size, *window))
     return result
+
+
+def _pooled(
+    op: Op, size: Size, width: Size, stride: int, pads: tuple[int, int], dilation: int, ceil: bool
+) -> Size:
+    """onnxruntime's pooling may give no element at all, and rounds towards 0 where the spec rounds down."""
+    count = slide(size, width, stride, pads, dilation, ceil, least=0 if ceil or stride == 1 else None)
+    if ceil or stride == 1 or holds(count >= 1):
+        return count
+    # So a window that is too wide by less than a stride still gives one element.
+    rounded_up = slide(size, width, stride, (pads[0], pads[1] + stride - 1), dilation, least=None)
+    reach, room = (width - 1) * dilation + 1, size + sum(pads)
+    complaint = f"the window is wider than the padded input: {reach} vs {room}"
+    require(rounded_up >= 0, complaint, size, width)
+    with op.tolerated():
+        require(count.equals(rounded_up), complaint, size, width)
+    return count.max(rounded_up.min(1))
 
 
 def kernel_attribute(op: Op) -> Shape:

@@ -217,7 +217,7 @@ def _scalar(instance: Instance, operand: int, what: str) -> Any:
     type_ = _required(instance.inputs[operand] if operand < len(instance.inputs) else None)[2]
     if math.prod(dim for dim in type_.shape or () if isinstance(dim, int)) != 1:
         raise Clash(f"{what} must be a single value, not {type_}", (operand, "count"))
-    return type_.elements[0] if type_.elements and not isinstance(type_.elements[0], str) else None
+    return type_.elements[0] if type_.elements and isinstance(type_.elements[0], int | float) else None
 
 
 def _keeps_going(result: Wire, condition: Wire) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 from onnx import GraphProto, ValueInfoProto
 
 from anftrace.engines.onnx.ir.graph import Graph, Instance
 from anftrace.engines.onnx.ir.types import UNKNOWN, Type
-from anftrace.shapes import Clash
+from anftrace.shapes import Clash, Dim
 
 # What is still meant to hold. Inputs that fill in open sizes outdate the shapes of values, but not what a
 # body demands of its parameters. Replacing a fixed size outdates every shape, and a dtype everything.
@@ -22,6 +22,7 @@ class Declarations:
         self.holds_shapes = trust == "all"
         self.holds_parameters = trust in ("all", "parameters")
         self._by_graph: dict[Graph, dict[str, ValueInfoProto]] = {}
+        self.sizes: Mapping[str, Dim] = {}  # what the names of the inputs' sizes stand for
         self._stale: set[object] = set()
 
     def of(self, graph: Graph) -> dict[str, ValueInfoProto]:
@@ -38,7 +39,7 @@ class Declarations:
         """The type to go on with where nothing can be inferred, as a runtime would."""
         info = self.of(graph).get(name)
         declared = UNKNOWN if info is None else self._decode(info.type.SerializeToString())
-        return declared if self.holds_shapes else Type(declared.dtype)
+        return declared.with_sizes(self.sizes) if self.holds_shapes else Type(declared.dtype)
 
     def compare(self, instance: Instance, output: int, info: ValueInfoProto) -> Clash | None:
         inferred = instance.outputs[output]

@@ -38,8 +38,6 @@ class Faults:
         if severity == "error" and isinstance(place, Instance) and self._is_echo(place, str(clash)):
             return
         key: Hashable = _identity(place, str(clash)), severity
-        if code == "undecided.size":  # The first says enough, and the same flag decides them all.
-            key, help = code, "give the sizes with --input or --dim to decide it"
         if self._collector and key not in self._reported:
             self._reported.add(key)
             blame = [

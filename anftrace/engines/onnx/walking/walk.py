@@ -10,7 +10,6 @@ from anftrace import Collector, InputError, Tracer
 from anftrace._support.child import Child
 from anftrace._support.garbage import collection_paused
 from anftrace._support.words import did_you_mean
-from anftrace.engines.onnx import rules
 from anftrace.engines.onnx.adapter import OnnxAdapter
 from anftrace.engines.onnx.file import constants
 from anftrace.engines.onnx.file.model import MAX_NESTING, Model
@@ -18,11 +17,13 @@ from anftrace.engines.onnx.inference.infer import Inference
 from anftrace.engines.onnx.ir.graph import Address, Graph, Instance, Leaf, Scope, Wire
 from anftrace.engines.onnx.ir.types import UNKNOWN, Outcome, Type
 from anftrace.engines.onnx.operators import runtime
+from anftrace.engines.onnx.operators.op import rule_name
 from anftrace.engines.onnx.operators.schema import Signature, attributes_of, find_signature, newest_opsets
+from anftrace.engines.onnx.rules import RULES
 from anftrace.engines.onnx.walking import control, functions
 from anftrace.engines.onnx.walking.declarations import Declarations, Trust
 from anftrace.engines.onnx.walking.faults import Faults
-from anftrace.shapes import Clash, operator_code
+from anftrace.shapes import Clash, Expression, only_if, operator_code, read_names
 
 # Their outcomes are not remembered, since the key would hold a whole tensor or graph.
 _NOT_REMEMBERED = {"Constant", *control.OPERATORS}
@@ -66,6 +67,7 @@ class Walk:
     @collection_paused()
     def run(self, inputs: Sequence[Leaf], *, keep: bool = True) -> Scope:
         try:
+            self._read_names(inputs)
             scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
             self.evaluate(scope, {leaf.name: (leaf, 0, leaf.type) for leaf in inputs})
             if not keep:
@@ -74,6 +76,12 @@ class Walk:
             if self._owns_child:
                 self.inference.child.close()
         return scope
+
+    def _read_names(self, inputs: Sequence[Leaf]) -> None:
+        dims = (dim for leaf in inputs for dim in leaf.type.shape or ())
+        self.declarations.sizes = read_names(str(dim) for dim in dims if isinstance(dim, Expression))
+        for leaf in inputs:
+            leaf.type = leaf.type.with_sizes(self.declarations.sizes)
 
     def evaluate(self, scope: Scope, arguments: Mapping[str, Wire]) -> list[Wire]:
         graph, values = scope.graph, scope.values
@@ -84,7 +92,7 @@ class Walk:
         self._add_initializers(graph, values)
         values.update(arguments)
         self.active.append(graph)
-        with self.tracer.enter_evaluator(scope):
+        with self.tracer.enter_evaluator(scope), only_if(not scope.is_dead):
             self._evaluate_nodes(scope)
             results = [scope.find(name) or self._undefined(scope, scope, name) for name in graph.outputs]
         self.active.pop()
@@ -93,7 +101,8 @@ class Walk:
     def _evaluate_nodes(self, scope: Scope) -> None:
         # The hot loop: a healthy node that was seen before makes no call but the hooks.
         values, faults, enter = scope.values, scope.graph.faults, self.tracer.enter_node
-        outcomes = self._outcomes.setdefault(tuple(scope.opsets.items()), {})
+        # A node records its conditions only when it is first seen, and dead code records none.
+        outcomes = self._outcomes.setdefault((*scope.opsets.items(), scope.is_dead), {})
         declared, compare = self.declarations.of(scope.graph), self.declarations.compare
         get, record, given = values.get, scope.instances.append, scope.attributes
         for position, node, input_names, output_names in scope.graph.nodes:
@@ -273,7 +282,7 @@ class Walk:
 
 def _has_rule(instance: Instance, signature: Signature) -> bool:
     is_theirs = signature.has_rule or isinstance(signature, runtime.RuntimeSignature)
-    return is_theirs or rules.find(instance.node.domain, instance.node.op_type) is not None
+    return is_theirs or rule_name(instance.node) in RULES
 
 
 def _check_form(node: NodeProto, signature: Signature) -> None:

@@ -15,7 +15,7 @@ from anftrace.engines.torch.rules import layers, layout
 from anftrace.engines.torch.rules.layers import recurrent_arguments
 from anftrace.engines.torch.rules.layout import misfit
 from anftrace.engines.torch.rules.table import RULES, Rule, Tensor
-from anftrace.shapes import Clash, Shape, Source, Unknown, operator_code, tensor_origin
+from anftrace.shapes import Clash, Shape, Unknown, operator_code, tensor_origin
 
 __all__ = [
     "explain",
@@ -81,7 +81,7 @@ def explain(node: Node, error: BaseException) -> Clash:
     if values and is_about_dtypes(error) and node.op != "raise":
         firsts = {value.dtype: index for index, value in reversed(list(enumerate(values)))}
         dtypes = " and ".join(sorted(firsts, key=firsts.__getitem__))
-        blame: list[Source] = [(index, "dtype") for index in sorted(firsts.values())]
+        blame: list[tuple[int, Facet]] = [(index, "dtype") for index in sorted(firsts.values())]
         code = "dtype.mismatch" if len(firsts) > 1 else "dtype.unsupported"
         return Clash(f"`{name}` can't take {dtypes}: {first_line(error)}", *blame, code=code)
     try:

@@ -10,7 +10,7 @@ from torch import nn
 from anftrace import shapes
 from anftrace.engines.torch.graph import Node, Wire
 from anftrace.engines.torch.rules.table import Tensor, numbers, per_axis, rule, sizes
-from anftrace.shapes import Clash, Shape, Size, derived, divisible, same, show
+from anftrace.shapes import Clash, Shape, Size, divisible, same, show
 
 
 @rule("matmul mm bmm mv dot")
@@ -79,11 +79,7 @@ def multi_head(query: Tensor, key: Tensor, value: Tensor, embed_dim: int, *_: An
 def _slid(area: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, ceil: bool = False) -> Shape:
     count = len(area)
     steps = zip(area, kernel, per_axis(stride, count), per_axis(padding, count), per_axis(dilation, count))
-    result = [shapes.slide(size, width, step, (pad, pad), gap, ceil) for size, width, step, pad, gap in steps]
-    for size, width, left in zip(area, kernel, result):
-        if left.number is not None and left.number <= 0:
-            raise Clash(f"the window is wider than the padded input: {width} vs {size}", size, width)
-    return result
+    return [shapes.slide(size, width, step, (pad, pad), gap, ceil) for size, width, step, pad, gap in steps]
 
 
 def _channels(input: Tensor, weight: Tensor, wanted: Size) -> tuple[Shape, Shape]:
@@ -201,7 +197,9 @@ def interpolate(input: Tensor, size: Any = None, scale_factor: Any = None, *_: A
     if size is not None:
         return x[:2] + sizes(per_axis(size, len(x) - 2))
     scales = scale_factor if type(scale_factor) in (list, tuple) else [scale_factor] * (len(x) - 2)
-    return x[:2] + [derived(int(n.value * scale), "x", n, Size(scale)) for n, scale in zip(x[2:], scales)]
+    return x[:2] + [
+        Size.derived(int(n.value * scale), "x", n, Size(scale)) for n, scale in zip(x[2:], scales)
+    ]
 
 
 @rule("upsample_nearest1d upsample_nearest2d upsample_linear1d upsample_bilinear2d upsample_bicubic2d")

@@ -7,19 +7,7 @@ from typing import Any
 from anftrace import Value, shapes
 from anftrace.engines.torch.graph import INTEGERS, Node
 from anftrace.engines.torch.rules.table import Tensor, numbers, rule, sizes
-from anftrace.shapes import (
-    Clash,
-    Shape,
-    Size,
-    Unknown,
-    axes_of,
-    axis_in,
-    derived,
-    indexed,
-    product,
-    same,
-    total,
-)
+from anftrace.shapes import Clash, Shape, Size, Unknown, axes_of, axis_in, indexed, product, same, total
 
 
 @rule("where masked_fill floor_divide complex isclose mse_loss l1_loss smooth_l1_loss")
@@ -174,7 +162,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Shape, ...]:
     x, axis = input.axes, axis_in(dim, len(input.axes))
     each = (x[axis] + (chunks - 1 if x[axis].value % chunks else 0)) // chunks
     whole, rest = divmod(x[axis].value, each.value)
-    parts = [each] * whole + [derived(rest, "%", x[axis], each)] * bool(rest)
+    parts = [each] * whole + [Size.derived(rest, "%", x[axis], each)] * bool(rest)
     return tuple([*x[:axis], part, *x[axis + 1 :]] for part in parts)
 
 

@@ -1,0 +1,1 @@
+"""The shape rules that every array library agrees on, by family."""

@@ -1,0 +1,149 @@
+"""Deciding claims with isl, which is exact for sums, `min`, `max`, and division by numbers.
+
+A product of names, or a division by one, is beyond it, and stands as a free variable. So "impossible" always
+holds, and "possible" holds for claims that are `is_linear`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from anftrace.shapes.bounds import highest, lowest
+from anftrace.shapes.claims import Claim, Junction, Relation, names_of, negation, relations_in
+from anftrace.shapes.expressions import Atom, Known, Product, atoms_in, summed, terms_of
+
+_MOST_OPERATIONS = 300_000  # for one question: isl's own count, so that answers don't depend on the machine
+_MOST_PIECES = 64
+
+
+class Undecidable(Exception):
+    """isl is not installed, or the question is too hard."""
+
+
+@functools.cache
+def is_installed() -> bool:
+    return importlib.util.find_spec("islpy") is not None
+
+
+def is_linear(claim: Claim) -> bool:
+    for relation in relations_in(claim):
+        atoms = list(atoms_in(relation.expression))
+        sums = [relation.expression.terms, *(terms for atom in atoms for terms in atom.operand_terms)]
+        if not all(_is_linear(product) for terms in sums for product, _ in terms):
+            return False
+    return True
+
+
+def related(claims: Iterable[Claim], names: Iterable[str]) -> list[Claim]:
+    """The claims that bear on these names, directly or through other names, in their order."""
+    claims, reached = list(claims), set(names)
+    while (
+        more := {name for c in claims if not reached.isdisjoint(names_of(c)) for name in names_of(c)}
+        - reached
+    ):
+        reached |= more
+    return [claim for claim in claims if not reached.isdisjoint(names_of(claim))]
+
+
+class Solver:
+    """Remembers its work, so it belongs to one check. Every name is at least 1."""
+
+    def __init__(self) -> None:
+        self._variables: dict[Product, str] = {}
+        self._sets: dict[tuple[Claim, ...], Any] = {}
+
+    def rules_out(self, claims: Sequence[Claim]) -> bool:
+        """Whether it is proved that no sizes meet all the claims."""
+        if any(claim is False for claim in claims):
+            return True
+        try:
+            return bool(self.ask(claims, lambda sizes: sizes.is_empty()))
+        except Undecidable:
+            return False
+
+    def implies(self, claims: Iterable[Claim], claim: Claim) -> bool:
+        """Whether it is proved that sizes which meet the claims meet `claim` too."""
+        if isinstance(claim, bool):
+            return claim
+        claims = related(claims, names_of(claim))
+        return claim in claims or self.rules_out([*claims, negation(claim)])
+
+    def ask(self, claims: Sequence[Claim], question: Any) -> Any:
+        """Put a question to isl's set of the sizes that meet the claims. Raises `Undecidable`."""
+        if not is_installed():
+            raise Undecidable
+        import islpy
+
+        try:
+            self._context.reset_operations()
+            return question(self._set(tuple(claim for claim in claims if claim is not True)))
+        except islpy.Error:
+            raise Undecidable from None
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        import islpy
+
+        context = islpy.Context()
+        context.set_max_operations(_MOST_OPERATIONS)
+        return context
+
+    def _set(self, claims: tuple[Claim, ...]) -> Any:
+        if len(claims) < 2 and claims not in self._sets:
+            self._sets[claims] = self._read(claims[0] if claims else True)
+        # Questions mostly add a claim or two to those of an earlier one.
+        known = next(
+            count for count in range(len(claims), -1, -1) if count < 2 or claims[:count] in self._sets
+        )
+        for count in range(known + 1, len(claims) + 1):
+            sizes = self._set(claims[: count - 1]).intersect(self._set(claims[count - 1 : count]))
+            sizes = sizes.detect_equalities().coalesce()
+            if sizes.n_basic_set() > _MOST_PIECES:
+                raise Undecidable
+            self._sets[claims[:count]] = sizes
+        return self._sets[claims]
+
+    def _read(self, claim: Claim) -> Any:
+        import islpy
+
+        used: dict[Product, None] = {(Atom("", name),): None for name in sorted(names_of(claim))}
+        texts = [f"({self._claim(claim, used)})"]
+        for product in used:
+            name, value = self._variable(product), summed([(product, 1)])
+            texts += [f"{name} >= {low}"] if isinstance(low := lowest(value), int) else []
+            texts += [f"{name} <= {high}"] if isinstance(high := highest(value), int) else []
+        # As parameters, isl lines the variables of two sets up by name.
+        variables = ", ".join(map(self._variable, used))
+        return islpy.Set(f"[{variables}] -> {{ : {' and '.join(texts)} }}", self._context).coalesce()
+
+    def _claim(self, claim: Claim, used: dict[Product, None]) -> str:
+        if isinstance(claim, Junction):
+            return f" {claim.word} ".join(f"({self._claim(part, used)})" for part in claim.parts)
+        if isinstance(claim, Relation):
+            return f"{self._sum(claim.expression, used)} {claim.sign.replace('==', '=')} 0"
+        return "true" if claim else "false"
+
+    def _sum(self, value: Known, used: dict[Product, None]) -> str:
+        terms = (
+            f"{n:+}*{self._product(product, used)}" if product else f"{n:+}" for product, n in terms_of(value)
+        )
+        return f"0{''.join(terms)}"
+
+    def _product(self, product: Product, used: dict[Product, None]) -> str:
+        atom = product[0]
+        if not atom.operation or not _is_linear(product):
+            used[product] = None
+            return self._variable(product)
+        if atom.divisor:
+            return f"floor(({self._sum(atom.operands[0], used)})/{atom.divisor})"
+        return f"{atom.operation}({', '.join(self._sum(operand, used) for operand in atom.operands)})"
+
+    def _variable(self, product: Product) -> str:
+        return self._variables.setdefault(product, f"v{len(self._variables)}")
+
+
+def _is_linear(product: Product) -> bool:
+    return len(product) < 2 and all(atom.operation != "//" or atom.divisor for atom in product)
