@@ -155,7 +155,7 @@ def agreed(sizes: Sequence[Size]) -> Size:
         return best
     if type(best.value) is not int:
         best = min(sizes, key=_vagueness)
-    return Size(best.value, None, SAME, (best, *(size for size in sizes if size is not best)))
+    return Size(best.value, None, SAME, [best, *[size for size in sizes if size is not best]])
 
 
 def _vagueness(size: Size) -> int:

@@ -10,10 +10,12 @@ from anftrace.shapes.sizes import SAME, Shape, Size, agreed, show
 def broadcast(*shapes: Shape) -> Shape:
     result = []
     for axis in range(-max(map(len, shapes)), 0):
-        column = [shape[axis] for shape in shapes if len(shape) >= -axis]
-        deciding = [size for size in column if size.value != 1] or column
-        value = deciding[0].value
-        if len(deciding) == 1 or (value is not None and all(size.value == value for size in deciding)):
+        deciding = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis].value != 1]
+        if len(deciding) == 1:
+            result.append(deciding[0])
+        elif not deciding:
+            result.append(agreed([shape[axis] for shape in shapes if len(shape) >= -axis]))
+        elif (value := deciding[0].value) is not None and all(size.value == value for size in deciding):
             result.append(agreed(deciding))
         else:
             both = " and ".join(show(shape) for shape in shapes if len(shape) >= -axis)

@@ -180,12 +180,12 @@ def _merged(theirs: Type, ours: Known | None) -> Type:
         return (
             theirs._replace(elements=tuple(s.value for s in ours.elements or ())) if is_followed else theirs
         )
-    shape = [size.value for size in ours.shape]
+    shape = tuple([size.value for size in ours.shape])
     if theirs.shape is not None and len(theirs.shape) == len(shape):
-        shape = [b if a is None else a for a, b in zip(shape, theirs.shape)]
+        shape = tuple(b if a is None else a for a, b in zip(shape, theirs.shape))
     elements = None
-    if ours.elements is not None and is_small(theirs.dtype, tuple(shape)):
-        elements = tuple(size.value for size in ours.elements)
+    if ours.elements is not None and is_small(theirs.dtype, shape):
+        elements = tuple([size.value for size in ours.elements])
     if (ours.peak is not None or ours.column_peaks) and all(holds(size >= 1) for size in ours.shape):
-        return Type(theirs.dtype, tuple(shape), elements, b"", ours.peak, ours.column_peaks)
-    return Type(theirs.dtype, tuple(shape), elements)
+        return Type(theirs.dtype, shape, elements, b"", ours.peak, ours.column_peaks)
+    return Type(theirs.dtype, shape, elements)

@@ -83,14 +83,16 @@ class Op:
         attribute = self.attributes.get(name)
         if attribute is None:
             return default
-        if attribute.type == AttributeProto.INT:
+        if (kind := attribute.type) == AttributeProto.INT:
             return attribute.i
+        if kind == AttributeProto.INTS:
+            return attribute.ints[:]
         value = helper.get_attribute_value(attribute)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def rank(self, operand: int) -> int | None:
-        shape = self.type(operand).shape if self.has(operand) else None
-        return None if shape is None else len(shape)
+        type_ = self.inputs[operand] if operand < len(self.inputs) else None
+        return None if type_ is None or type_.shape is None else len(type_.shape)
 
     def axes(self, operand: int, rank: int | None = None, *, least: int = 0) -> Shape:
         """An operand's sizes. Given the `rank` that it must have, they are there even if all unknown."""
@@ -134,8 +136,9 @@ class Op:
 
     def vector(self, operand: int) -> list[Size]:
         """The elements of a list that onnxruntime reads flat, whatever its rank."""
-        with self.tolerated():
-            self.axes(operand, 1)
+        if self.rank(operand) != 1:
+            with self.tolerated():
+                self.axes(operand, 1)
         return self.elements(operand)
 
     def single(self, operand: int) -> Size:
@@ -194,9 +197,19 @@ class Op:
         followed = self.followed(operand)
         return None if followed is None else np.array(followed, object).reshape(self.type(operand).shape)
 
+    def spread(self, operand: int, shape: Sequence[int]) -> list[Size]:
+        """The elements of a followed operand, broadcast to `shape`, in flat order."""
+        elements, count = self.followed(operand) or [], math.prod(shape)
+        if len(elements) == count:
+            return elements
+        if len(elements) == 1:
+            return elements * count
+        places = np.arange(len(elements)).reshape(self.type(operand).shape)
+        return [elements[place] for place in (places + np.zeros(shape, int)).ravel().tolist()]
+
     def numbers(self, operand: int) -> list[Any]:
         elements = self.type(operand).elements
-        if elements is None or not all(isinstance(item, int | float) for item in elements):
+        if elements is None or not all(isinstance(item, (int, float)) for item in elements):
             raise Unknown
         return list(elements)
 

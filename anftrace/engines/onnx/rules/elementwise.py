@@ -44,6 +44,12 @@ _COMPUTED: dict[str, tuple[str, Callable[..., Any]]] = {
     "Xor": ("xor", operator.xor),
 }
 _WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)  # in which a named size is taken to fit
+_PEAK_AND_OFFSET = {"Add": [(0, 1), (1, 0)], "Sub": [(0, 1)], "Mul": [(0, 1), (1, 0)]}  # as operands
+_INTEGER_LIMITS = {
+    dtype: (limits.min, limits.max)
+    for dtype in INTEGERS
+    for limits in [np.iinfo(helper.tensor_dtype_to_np_dtype(dtype))]
+}
 _TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or")
 
 
@@ -104,11 +110,10 @@ def broadcasting(op: Op) -> Output:
     dtype = op.type(1 if op.name == "Where" else 0).dtype
     for divisor in op.followed(1) or () if op.name in ("Div", "Mod") and dtype in INTEGERS else ():
         require(divisor.differs_from(0), "integer division by zero", divisor)
-    if any(op.type(i).elements is None for i in operands) or not is_small(
-        dtype, tuple(s.value for s in shape)
-    ):
+    sizes = tuple([size.value for size in shape])
+    if not is_small(dtype, sizes) or any(op.type(i).elements is None for i in operands):
         return Known(shape, None, _shifted_peak(op))
-    columns = np.broadcast(*(op.array(i) for i in operands))  # type: ignore[arg-type]
+    columns = zip(*[op.spread(i, sizes) for i in operands])
     if op.name == "Where":
         return Known(shape, [_chosen(*column) for column in columns])
     return (
@@ -120,7 +125,7 @@ def broadcasting(op: Op) -> Output:
 
 def _shifted_peak(op: Op) -> Dim:
     """Positions are often a range plus an offset, such as the length of a cache."""
-    for moved, other in {"Add": [(0, 1), (1, 0)], "Sub": [(0, 1)], "Mul": [(0, 1), (1, 0)]}.get(op.name, ()):
+    for moved, other in _PEAK_AND_OFFSET.get(op.name, ()):
         peak, by = op.type(moved).peak, op.type(other).elements or ()
         if peak is not None and len(by) == 1 and (op.name != "Mul" or holds(Size(by[0]) >= 0)):
             return _as_dtype(on_integers(op.name, [peak, by[0]]), op.type(moved).dtype)  # type: ignore[no-any-return]
@@ -138,7 +143,7 @@ def _computed(op: Op, dtype: int, *parts: Size) -> Size:
     sign, compute = _COMPUTED[name]
     values = [part.value for part in parts]
     value: Any = None
-    if all(isinstance(item, int | float) for item in values):
+    if all(isinstance(item, (int, float)) for item in values):
         try:
             value = _as_dtype(compute(*values), dtype)
         except (ArithmeticError, ValueError):
@@ -154,13 +159,13 @@ def _computed(op: Op, dtype: int, *parts: Size) -> Size:
 
 def _as_dtype(value: Any, dtype: int) -> Any:
     """The value as that dtype holds it, or None if it doesn't fit."""
-    if value is None or isinstance(value, bool | Expression):
+    if value is None or isinstance(value, (bool, Expression)):
         return value
+    if dtype in INTEGERS:
+        least, most = _INTEGER_LIMITS[dtype]
+        return int(value) if least <= value <= most else None
     numpy_type = helper.tensor_dtype_to_np_dtype(dtype)
-    if dtype in FLOATS:
-        return float(numpy_type.type(value)) if abs(value) <= float(np.finfo(numpy_type).max) else None
-    limits = np.iinfo(numpy_type)
-    return int(value) if limits.min <= value <= limits.max else None
+    return float(numpy_type.type(value)) if abs(value) <= float(np.finfo(numpy_type).max) else None
 
 
 @rule("Cast CastLike")

@@ -82,16 +82,19 @@ def transpose(op: Op) -> Known:
 @rule("Concat")
 def concat(op: Op) -> Known:
     operands = range(len(op.inputs))
-    rank = next((rank for i in operands if (rank := op.rank(i)) is not None), None)
+    ranks = [op.rank(i) for i in operands]
+    common = next((rank for rank in ranks if rank is not None), None)
     axis = op.attr("axis", 1)
-    shape = shapes.concat([op.axes(i, rank if op.rank(i) is None else None) for i in operands], axis)
-    is_tuples = axis in (-1, len(shape) - 1) and all((op.type(i).shape or ())[-1:] == (1,) for i in operands)
-    peaks = tuple(op.type(i).peak for i in operands) if is_tuples else ()
-    peaks = peaks if any(peak is not None for peak in peaks) else ()
-    if not is_small(op.type(0).dtype, tuple(size.value for size in shape)):
+    shape = shapes.concat([op.axes(i, common if ranks[i] is None else None) for i in operands], axis)
+    types = [op.type(i) for i in operands]
+    peaks = tuple([type_.peak for type_ in types])
+    is_tuples = axis in (-1, len(shape) - 1) and peaks.count(None) < len(peaks)
+    if not (is_tuples and all((type_.shape or ())[-1:] == (1,) for type_ in types)):
+        peaks = ()
+    if not is_small(types[0].dtype, tuple([size.value for size in shape])):
         return Known(shape, None, None, peaks)
     if len(shape) == 1:
-        is_followed = any(op.type(i).elements is not None for i in operands)
+        is_followed = any(type_.elements is not None for type_ in types)
         return Known(shape, [size for i in operands for size in op.elements(i)] if is_followed else None)
     arrays = [array for i in operands if (array := op.array(i)) is not None]
     elements = flat(np.concatenate(arrays, axis)) if len(arrays) == len(operands) else None
@@ -132,10 +135,10 @@ def split(op: Op) -> tuple[Output, ...]:
 def expand(op: Op) -> Known:
     target = op.vector(1)
     refuse_negative(target, "can't expand to a negative size: {}")
-    shape, array = shapes.broadcast(op.axes(0), target), op.array(0)
+    shape = shapes.broadcast(op.axes(0), target)
     sizes = tuple(size.value for size in shape)
-    is_followed = array is not None and is_small(op.type(0).dtype, sizes)
-    elements = flat(np.broadcast_to(array, sizes)) if is_followed else None  # type: ignore[arg-type]
+    is_followed = op.type(0).elements is not None and is_small(op.type(0).dtype, sizes)
+    elements = op.spread(0, sizes) if is_followed else None
     return Known(shape, elements, op.type(0).peak)
 
 

@@ -37,9 +37,10 @@ def constant_of_shape(op: Op) -> Known:
 @rule("Range")
 def range_(op: Op) -> Known:
     start, limit, step = (op.single(operand) for operand in range(3))
-    with op.tolerated():
-        for operand in range(3):
-            op.axes(operand, 0)
+    if any(map(op.rank, range(3))):
+        with op.tolerated():
+            for operand in range(3):
+                op.axes(operand, 0)
     if step.value == 0:
         raise Clash("a range's step can't be 0", step)
     length = _range_length(start, limit, step, op.type(0).dtype in FLOATS)
