@@ -86,9 +86,9 @@ class OnnxAdapter(Adapter):
 
     def nodes(self, obj: Thing, ctx: None) -> Iterator[Ref]:
         if isinstance(obj, Scope):
-            for instance, (_, _, _, outputs) in zip(obj.instances, obj.graph.nodes):
+            for instance, (*_, outputs) in zip(obj.instances, obj.graph.nodes):
                 yield Ref(instance, name=", ".join(map(str, filter(None, outputs))))
-            for position, node, inputs, outputs in obj.graph.nodes[len(obj.instances) :]:
+            for position, node, _, inputs, outputs in obj.graph.nodes[len(obj.instances) :]:
                 wires = [(obj.find(name) or _pending(name)) if name else None for name in inputs]
                 yield Ref(
                     Instance(obj, position, node, wires), name=", ".join(map(str, filter(None, outputs)))

@@ -24,10 +24,11 @@ class Graph:
 
     def __init__(self, proto: GraphProto | FunctionProto, address: Address = ()) -> None:
         self.proto, self.address = proto, address
-        # Slicing a protobuf list is much quicker than iterating over it.
         self.inputs, self.outputs = _names(proto.input), _names(proto.output)
+        # Each read of a protobuf field is slow, and slicing a list of them is quicker than iterating.
         self.nodes = [
-            (position, node, node.input[:], node.output[:]) for position, node in enumerate(proto.node[:])
+            (position, node, node.op_type, node.input[:], node.output[:])
+            for position, node in enumerate(proto.node[:])
         ]
         initializers = proto.initializer[:] if isinstance(proto, GraphProto) else []
         self.initializers = [(tensor.name, tensor) for tensor in initializers]
@@ -45,8 +46,8 @@ class Graph:
         given = {*self.inputs, *(name for name, _ in self.initializers)}
         producer: dict[str, int] = {}
         early_reads: set[str] = set()
-        for position, node, inputs, outputs in self.nodes:
-            for name in _reads(node) if node.op_type in _HOLDS_GRAPHS else inputs:
+        for position, node, op_type, inputs, outputs in self.nodes:
+            for name in _reads(node) if op_type in _HOLDS_GRAPHS else inputs:
                 if name not in producer:
                     early_reads.add(name)
             for name in outputs:

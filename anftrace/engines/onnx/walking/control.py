@@ -170,7 +170,7 @@ def _body(instance: Instance, name: str, inputs: int, outputs: int, *, is_dead: 
 def _run(walk: Walker, instance: Instance, scope: Scope, arguments: Sequence[Wire]) -> list[Wire]:
     """Evaluate a body, and check how it treats the names around it."""
     graph, outer = scope.graph, instance.scope
-    made = [name for _, _, _, outputs in graph.nodes for name in outputs if name]
+    made = [name for *_, outputs in graph.nodes for name in outputs if name]
     for name in made:
         if wire := outer.find(name):
             # onnxruntime minds only if the outer value comes first in an order of its own.

@@ -105,16 +105,16 @@ class Walk:
         outcomes = self._outcomes.setdefault((*scope.opsets.items(), scope.is_dead), {})
         declared, compare = self.declarations.of(scope.graph), self.declarations.compare
         get, record, given = values.get, scope.instances.append, scope.attributes
-        for position, node, input_names, output_names in scope.graph.nodes:
+        for position, node, op_type, input_names, output_names in scope.graph.nodes:
             if given is not None:
                 node = functions.with_attributes(node, given)
-            wires = list(map(get, input_names))
+            wires = [*map(get, input_names)]
             instance = Instance(scope, position, node, wires)
             record(instance)
             with enter(instance):
                 if None in wires or faults or self._unreadable:
                     self._find_operands(instance, input_names)
-                op_type, domain, attributes = node.op_type, node.domain, node.attribute
+                domain, attributes = node.domain, node.attribute
                 if op_type in _NOT_REMEMBERED and not domain:
                     outputs = self._constant(instance) if op_type == "Constant" else self.control(instance)
                 else:
