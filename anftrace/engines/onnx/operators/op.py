@@ -204,7 +204,7 @@ class Op:
             return elements
         if len(elements) == 1:
             return elements * count
-        places = np.arange(len(elements)).reshape(self.type(operand).shape)
+        places = np.arange(len(elements)).reshape([size.value for size in self.axes(operand)])
         return [elements[place] for place in (places + np.zeros(shape, int)).ravel().tolist()]
 
     def numbers(self, operand: int) -> list[Any]:
