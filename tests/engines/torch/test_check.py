@@ -236,3 +236,8 @@ def test_a_reshape_blames_the_input_that_its_target_was_read_from():
 def test_one_axis_is_told_of_once():
     text = anftrace.format_text(engine.check(lambda x: x.view(2, 5, x.shape[1] // 5), [[2, 32]]))
     assert text.count("32 is axis 1 of input `x`") == 1
+
+
+def test_a_dilated_window_is_as_wide_as_it_reaches():
+    fault = only_fault(engine.check(nn.Conv2d(1, 1, 3, dilation=4), [[1, 1, 8, 20]]))
+    assert (fault.code, fault.message) == ("shape.conv", "the window is wider than the padded input: 9 vs 8")

@@ -14,8 +14,8 @@ from anftrace.engines.torch.rehearsal import is_about_dtypes
 from anftrace.engines.torch.rules import layers, layout
 from anftrace.engines.torch.rules.layers import recurrent_arguments
 from anftrace.engines.torch.rules.layout import misfit
-from anftrace.engines.torch.rules.table import RULES, Rule, Tensor
-from anftrace.shapes import Clash, Shape, Unknown, operator_code, tensor_origin
+from anftrace.engines.torch.rules.table import RULES, Tensor
+from anftrace.shapes import Clash, Shape, only_if, tensor_origin
 
 __all__ = [
     "explain",
@@ -44,10 +44,11 @@ def first_line(error: BaseException) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _rule(name: str) -> Rule | None:
+def _rule_name(name: str) -> str:
+    """PyTorch tags its elementwise operators, which all share one rule."""
     packet = None if name in RULES else getattr(torch.ops.aten, name, None)
     overloads = [getattr(packet, overload) for overload in getattr(packet, "overloads", tuple)()]
-    return layout.pointwise if any(torch.Tag.pointwise in o.tags for o in overloads) else RULES.get(name)
+    return "pointwise" if any(torch.Tag.pointwise in o.tags for o in overloads) else name
 
 
 def _apply(node: Node) -> tuple[Shape, ...]:
@@ -61,13 +62,12 @@ def _apply(node: Node) -> tuple[Shape, ...]:
             return {key: argument(item) for key, item in value.items()}
         return type(value)(map(argument, value)) if isinstance(value, list | tuple) else value
 
-    function = _rule(plain_name(node.op))
     args, kwargs = argument(list(node.args)), argument(dict(node.kwargs))
     if "axis" in kwargs:
         kwargs["dim"] = kwargs.pop("axis")
     try:
-        result = function(*args, **kwargs) if function else None
-    except (Unknown, TypeError, AttributeError, ValueError, LookupError, ZeroDivisionError):
+        result = RULES.apply(_rule_name(plain_name(node.op)), *args, **kwargs)
+    except (TypeError, AttributeError, ValueError, LookupError, ZeroDivisionError):
         return ()  # PyTorch takes more forms of arguments than a rule knows.
     return () if result is None else result if isinstance(result, tuple) else (result,)
 
@@ -85,9 +85,9 @@ def explain(node: Node, error: BaseException) -> Clash:
         code = "dtype.mismatch" if len(firsts) > 1 else "dtype.unsupported"
         return Clash(f"`{name}` can't take {dtypes}: {first_line(error)}", *blame, code=code)
     try:
-        _apply(node)
+        with only_if(False):
+            _apply(node)
     except Clash as clash:
-        clash.code = clash.code or operator_code(name)
         return clash
     if node.op == "raise":
         return Clash(first_line(error), code=type(error).__name__)
@@ -105,7 +105,8 @@ def origin(node: Node, output: int, facet: Facet) -> Origin | None:
             return Origin([(1, facet)] if len(operands) == 2 else [])
         return Origin([(i, facet) for i, operand in enumerate(operands) if operand.dtype == result.dtype])
     try:
-        found = _apply(node)
+        with only_if(False):
+            found = _apply(node)
     except Clash:
         return None
     if not found:

@@ -129,7 +129,7 @@ def conv_transpose(
     batch, area = _channels(input, weight, w[0])
     options = (per_axis(option, len(area)) for option in (stride, padding, output_padding, dilation))
     grown = [
-        size * step + (gap * (width.value - 1) + 1 + extra - step - 2 * pad)
+        shapes.spread(size, width.value, step, (pad, pad), gap, extra)
         for size, width, step, pad, extra, gap in zip(area, w[2:], *options)
     ]
     return [*batch, w[1] * groups, *grown]

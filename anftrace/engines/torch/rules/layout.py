@@ -10,7 +10,7 @@ from anftrace.engines.torch.rules.table import Tensor, numbers, rule, sizes
 from anftrace.shapes import Clash, Shape, Size, Unknown, axes_of, axis_in, indexed, product, same, total
 
 
-@rule("where masked_fill floor_divide complex isclose mse_loss l1_loss smooth_l1_loss")
+@rule("pointwise where masked_fill floor_divide complex isclose mse_loss l1_loss smooth_l1_loss")
 def pointwise(*args: Any, **kwargs: Any) -> Shape:
     return shapes.broadcast(*(a.axes for a in (*args, *kwargs.values()) if isinstance(a, Tensor)))
 
@@ -137,13 +137,7 @@ def cat(tensors: list[Tensor], dim: int = 0) -> Shape:
 
 @rule("stack")
 def stack(tensors: list[Tensor], dim: int = 0) -> Shape:
-    columns = zip(*(tensor.ranked(len(tensors[0].axes)) for tensor in tensors))
-    shape = [
-        [same(column[0], size, f"sizes differ on axis {i}") for size in column][-1]
-        for i, column in enumerate(columns)
-    ]
-    shape.insert(axis_in(dim, len(shape) + 1), Size(len(tensors)))
-    return shape
+    return shapes.stack([tensor.axes for tensor in tensors], dim)
 
 
 @rule("split split_with_sizes")
@@ -166,9 +160,15 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Shape, ...]:
     return tuple([*x[:axis], part, *x[axis + 1 :]] for part in parts)
 
 
-@rule("unbind select")
-def drop_axis(input: Tensor, dim: int = 0, *_: Any) -> Shape:
+@rule("unbind")
+def drop_axis(input: Tensor, dim: int = 0) -> Shape:
     return shapes.reduce(input.axes, [dim], keep=False)
+
+
+@rule("select")
+def select(input: Tensor, dim: int, index: int) -> Shape:
+    shapes.check_index(sizes(index)[0], input.axes[axis_in(dim, len(input.axes))])
+    return drop_axis(input, dim)
 
 
 @rule("slice")

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from anftrace import Value
 from anftrace.engines.torch.graph import INTEGERS, Measured
-from anftrace.shapes import Clash, Shape, Size, Unknown, axes_of
+from anftrace.shapes import Clash, RuleSet, Shape, Size, Unknown, axes_of
 
-Rule = Callable[..., Shape | tuple[Shape, ...] | None]
-_Rule = TypeVar("_Rule", bound=Rule)
-RULES: dict[str, Rule] = {}
+# A rule takes the operator's own arguments, and returns the shape of its result or of each result.
+RULES: RuleSet[Shape | tuple[Shape, ...] | None] = RuleSet()
+rule = RULES.register
 
 
 class Tensor(NamedTuple):
@@ -29,19 +28,6 @@ class Tensor(NamedTuple):
                 f"{self.value} has rank {len(self.axes)}, but must have rank {wanted}", (self.operand, "rank")
             )
         return self.axes
-
-
-def rule(names: str) -> Callable[[_Rule], _Rule]:
-    """Register a rule, which takes the operator's own arguments and returns the shape of its result.
-
-    PyTorch decides whether a call fails, and what it gives. A rule only says why, and where sizes came from.
-    """
-
-    def register(function: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
 
 
 def sizes(*given: Any) -> Shape:
