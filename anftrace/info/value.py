@@ -27,7 +27,19 @@ _SHORT_NAMES = {
 
 
 class Symbolic:
-    """The base of `shapes.Expression`. A `Value` takes one as a size, and keeps its text."""
+    """The base of `shapes.Expression`. A `Value` takes one as a size, and holds it as `SizeText`."""
+
+
+class SizeText(str):
+    """The text of a symbolic size. It keeps the size at hand, so that nobody has to read the text back."""
+
+    size: Symbolic
+
+    @classmethod
+    def of(cls, size: Symbolic) -> SizeText:
+        text = cls(size)
+        text.size = size
+        return text
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
@@ -108,7 +120,7 @@ class Value:
 def _as_dim(dim: Dim | Symbolic) -> Dim:
     if dim is None or isinstance(dim, str):
         return dim
-    return str(dim) if isinstance(dim, Symbolic) else operator.index(dim)
+    return SizeText.of(dim) if isinstance(dim, Symbolic) else operator.index(dim)
 
 
 def _parse_dim(text: str) -> Dim:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
 
 from anftrace import Facet, Frame, stack
 from anftrace.shapes.bounds import is_at_least, rebuilt
 from anftrace.shapes.claims import UNSURE, Claim, compared, conjuncts, names_of, negation
+from anftrace.shapes.examples import nearest
 from anftrace.shapes.expressions import Expression, Known, atoms_in
 from anftrace.shapes.solver import Solver, related
 
@@ -39,6 +40,7 @@ class Conditions:
     def __init__(self) -> None:
         self.found: dict[Claim, Condition] = {}  # by claim, each with the first node that needs it
         self.gap: Condition | None = None  # the first need that could not be put as a claim
+        self.unstretched: dict[Claim, Claim] = {}  # for a broadcast's claim, that no 1 is stretched
         self.solver = Solver()
         self._tokens: list[Token[Conditions | None]] = []
 
@@ -48,6 +50,15 @@ class Conditions:
 
     def __exit__(self, *_: object) -> None:
         _active.reset(self._tokens.pop())
+
+    @staticmethod
+    def note_gap() -> None:
+        """Say that the live node may need something of the named sizes that no condition says."""
+        record(UNSURE)
+
+    def example(self, near: Mapping[str, int]) -> dict[str, int] | None:
+        """Numbers that meet the conditions, near those given; the first move least. None if we find none."""
+        return nearest(self.solver, list(self.found), near)
 
     def conflict(self) -> list[Condition]:
         """As few conditions as can't all hold, the latest last. Empty unless that is proved."""
@@ -73,6 +84,11 @@ def record(claim: Claim, complaint: str = "", blame: Sequence[Part] = (), code: 
                 conditions.gap = condition
             else:
                 conditions.found[needed] = condition
+
+
+def record_broadcast(claim: Claim, unstretched: Claim) -> None:
+    if (conditions := _active.get()) is not None and claim in conditions.found:
+        conditions.unstretched[claim] = unstretched
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from anftrace.info.value import Symbolic
+from anftrace.info.value import SizeText, Symbolic
 
 
 class Atom(NamedTuple):
@@ -47,7 +47,12 @@ class Expression(Symbolic):
 
     @staticmethod
     def named(name: str) -> Expression:
-        """A size from 1 up. Its name is one atom, whatever characters it holds."""
+        """A size from 1 up. Its name is one atom, whatever characters it holds.
+
+        The text that a `Value` holds for an expression gives that expression again.
+        """
+        if isinstance(name, SizeText) and isinstance(name.size, Expression):
+            return name.size
         return Expression((((Atom("", name),), 1),))
 
     @functools.cached_property

@@ -39,7 +39,7 @@ def with_numbers(value: Known, numbers: Mapping[str, int]) -> Dim:
 
 
 def _read(text: str, names: Container[str]) -> Known:
-    if text.isidentifier():
+    if text.isidentifier() or Expression.named(text).names != {text}:
         return Expression.named(text)
     try:
         with warnings.catch_warnings(action="ignore"):

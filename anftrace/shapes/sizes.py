@@ -131,7 +131,7 @@ def axes_of(operand: int, shape: Iterable[Dim | str] | None) -> Shape:
     if shape is None:
         raise Unknown
     return [
-        Size(Expression.named(dim) if type(dim) is str else dim, (operand, axis))
+        Size(Expression.named(dim) if isinstance(dim, str) else dim, (operand, axis))
         for axis, dim in enumerate(shape)
     ]
 

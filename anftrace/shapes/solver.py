@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from anftrace.shapes.bounds import highest, lowest
 from anftrace.shapes.claims import Claim, Junction, Relation, names_of, negation, relations_in
-from anftrace.shapes.expressions import Atom, Known, Product, atoms_in, summed, terms_of
+from anftrace.shapes.expressions import Atom, Expression, Known, Product, atoms_in, summed, terms_of
 
 _MOST_OPERATIONS = 300_000  # for one question: isl's own count, so that answers don't depend on the machine
 _MOST_PIECES = 64
@@ -48,6 +48,15 @@ def related(claims: Iterable[Claim], names: Iterable[str]) -> list[Claim]:
     return [claim for claim in claims if not reached.isdisjoint(names_of(claim))]
 
 
+def groups(claims: Sequence[Claim]) -> Iterator[list[Claim]]:
+    """The claims in groups that share no name, and so can be solved apart."""
+    seen: set[str] = set()
+    for claim in claims:
+        if not names_of(claim) <= seen:
+            yield (group := related(claims, names_of(claim)))
+            seen.update(*map(names_of, group))
+
+
 class Solver:
     """Remembers its work, so it belongs to one check. Every name is at least 1."""
 
@@ -60,7 +69,7 @@ class Solver:
         if any(claim is False for claim in claims):
             return True
         try:
-            return bool(self.ask(claims, lambda sizes: sizes.is_empty()))
+            return bool(self._ask(claims, lambda sizes: sizes.is_empty()))
         except Undecidable:
             return False
 
@@ -71,7 +80,30 @@ class Solver:
         claims = related(claims, names_of(claim))
         return claim in claims or self.rules_out([*claims, negation(claim)])
 
-    def ask(self, claims: Sequence[Claim], question: Any) -> Any:
+    def least(self, claims: Sequence[Claim], name: str) -> int | None:
+        """The least number that a name can have, or None if it can have none. Raises `Undecidable`."""
+        return self._end(claims, name, lambda sizes, axis: sizes.dim_min_val(axis))
+
+    def greatest(self, claims: Sequence[Claim], name: str) -> int | None:
+        """Like `least`. It is also None if there is no end."""
+        return self._end(claims, name, lambda sizes, axis: sizes.dim_max_val(axis))
+
+    def _end(self, claims: Sequence[Claim], name: str, pick: Callable[[Any, int], Any]) -> int | None:
+        def question(sizes: Any) -> int | None:
+            import islpy
+
+            kinds = islpy.dim_type
+            index = sizes.find_dim_by_name(kinds.param, self._variable((Atom("", name),)))
+            sizes = sizes.from_params().move_dims(kinds.set, 0, kinds.param, index, 1)
+            end = pick(sizes.project_out(kinds.param, 0, sizes.dim(kinds.param)), 0)
+            return int(end.to_python()) if end.is_int() else None
+
+        # This says nothing, but gives the name a variable even if no claim has it.
+        is_a_size = Relation(Expression.named(name), ">=")
+        found: int | None = self._ask([*claims, is_a_size], question)
+        return found
+
+    def _ask(self, claims: Sequence[Claim], question: Callable[[Any], Any]) -> Any:
         """Put a question to isl's set of the sizes that meet the claims. Raises `Undecidable`."""
         if not is_installed():
             raise Undecidable
