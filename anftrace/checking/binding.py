@@ -7,11 +7,10 @@ from typing import Any
 
 from anftrace import InputError, Value
 from anftrace._support.words import listed
+from anftrace.checking.naming import Values, free_names, spelled_sizes, with_dims
 from anftrace.shapes import Dim, read_names
 from anftrace.shapes.expressions import names_in
 from anftrace.shapes.names import with_numbers
-
-Values = Mapping[str, Value]
 
 
 def match_specs(
@@ -45,17 +44,14 @@ def fill_names(values: Values, dims: Mapping[str, int] | None, declared: Values)
     """
     if not dims:
         return dict(values)
-    names = _size_names([*values.values(), *declared.values()])
+    names = list(dict.fromkeys([*spelled_sizes(values), *spelled_sizes(declared)]))
     for name, size in dims.items():
-        if name not in names:
+        if name not in names and name not in free_names(values):
             raise InputError(f"no input has a size named `{name}`; the named sizes are {listed(names)}")
         if not isinstance(size, int) or not 0 <= size < 2**63:
             raise InputError(f"size `{name}` must be a whole number from 0, not {size!r}")
-    filled: dict[Any, Dim] = {**_filled_expressions(names, dims), **dims}
-    return {
-        name: Value(value.dtype, [filled.get(dim, dim) for dim in value.shape]) if value.shape else value
-        for name, value in values.items()
-    }
+    filled: dict[Any, Any] = {**_filled_expressions(names, dims), **dims}
+    return with_dims(values, lambda _input, _axis, dim: filled.get(dim, dim))
 
 
 def _filled_expressions(names: Iterable[str], dims: Mapping[str, int]) -> dict[str, Dim]:
@@ -79,10 +75,6 @@ def overrides(declared: Value, given: Value) -> bool:
         return False
     pairs = zip(declared.shape, given.shape)
     return len(declared.shape) != len(given.shape) or any(isinstance(a, int) and a != b for a, b in pairs)
-
-
-def _size_names(values: Iterable[Value]) -> list[str]:
-    return list(dict.fromkeys(dim for value in values for dim in value.shape or () if isinstance(dim, str)))
 
 
 def _as_value(spec: Any, name: str) -> Value:

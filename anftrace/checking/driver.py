@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from anftrace import Collector, Diagnostic, InputError, Report
-from anftrace.checking.advice.candidates import candidates
-from anftrace.checking.advice.repeats import fold_errors, fold_repeats
+from anftrace import Collector, InputError, Report
+from anftrace.checking.accepts.conflicts import report_conflict
+from anftrace.checking.accepts.finding import find
+from anftrace.checking.accepts.numbers import NumberChecks
+from anftrace.checking.accepts.telling import record, report_doubt, report_missing_ranks, tell
+from anftrace.checking.accepts.wording import pinned_to
+from anftrace.checking.advice.helping import with_help
+from anftrace.checking.advice.repeats import fold_repeats
 from anftrace.checking.advice.trials import Trials
-from anftrace.checking.binding import Values
-from anftrace.checking.conflicts import report_conflict
 from anftrace.checking.discovery import find_engine
+from anftrace.checking.naming import Values, free_names, with_open_sizes_named
+from anftrace.checking.outputs import output_types, warn_of_constant_axes
 from anftrace.checking.protocol import Engine, Job, Run
 from anftrace.checking.specs import Inputs
+from anftrace.report.records import Argument, SizeCondition
 from anftrace.shapes import Conditions
+from anftrace.shapes.claims import names_of
 
 
 class _Outcome(NamedTuple):
-    inputs: Values  # as they were run, so with any sizes that the engine made up
+    inputs: Values
     run: Run | None
     report: Report
+    conditions: Conditions
     seconds: float  # of processor time
 
 
@@ -35,14 +44,19 @@ def check(
     engine: Engine | str | None = None,
     **options: Any,
 ) -> Report:
-    """The faults of a target, with help that was tried. The target may be a `Job`, which is left open."""
+    """The faults of a target, with help that was tried; or else the sizes that it accepts.
+
+    The target may be a `Job`, which is left open.
+    """
     with _opened(target, engine, options) as job:
-        outcome = _infer(job, job.bind(inputs, dims))
-        if outcome.run is None or outcome.report.verdict != "error":
+        bound = job.bind(inputs, dims)
+        outcome = _infer(job, with_open_sizes_named(bound))
+        if outcome.run is None:
             return outcome.report
-        trials = Trials(job, outcome.inputs, cost=0 if job.warms_up else outcome.seconds)
-        diagnostics = _with_help(fold_repeats(outcome.report.diagnostics), trials)
-        return replace(outcome.report, diagnostics=tuple(diagnostics))
+        if outcome.report.verdict == "error":
+            return _failed(job, outcome, outcome.run)
+        is_as_declared = all(value == job.declared.get(name) for name, value in bound.items())
+        return _passed(job, outcome, outcome.run, is_as_declared=is_as_declared)
 
 
 def snapshot(
@@ -84,20 +98,39 @@ def _infer(job: Job, inputs: Values) -> _Outcome:
         report_conflict(conflict, collector)
     if run is not None:
         job.note_inputs(collector, inputs, run.made_up)
-        inputs = {**inputs, **run.made_up}
-    return _Outcome(inputs, run, collector.report(), seconds)
+    return _Outcome(inputs, run, collector.report(), conditions, seconds)
 
 
-def _with_help(diagnostics: Sequence[Diagnostic], trials: Trials) -> Sequence[Diagnostic]:
-    """With help on the first error that other inputs mend."""
-    for fault in diagnostics:
-        if fault.severity != "error" or fault.help or trials.are_over:
-            continue
-        operands = [operand.value for operand in fault.operands]
-        changes = candidates(fault.origins, operands, trials.inputs, trials.job.declared)
-        if suggestion := trials.first_passing(changes):
-            helped = replace(fault, help=suggestion.text)
-            diagnostics = [helped if other is fault else other for other in diagnostics]
-            # A wrong layout is the one fault, however many nodes it upsets.
-            return fold_errors(diagnostics, helped) if suggestion.only_moves_axes else diagnostics
-    return diagnostics
+def _failed(job: Job, outcome: _Outcome, run: Run) -> Report:
+    trials = Trials(job, {**outcome.inputs, **run.made_up}, cost=0 if job.warms_up else outcome.seconds)
+    diagnostics = with_help(fold_repeats(outcome.report.diagnostics), trials)
+    never = SizeCondition("False", "proved", next(d.node for d in diagnostics if d.severity == "error"))
+    accepts = record(outcome.inputs, [never], is_complete=True) if free_names(outcome.inputs) else None
+    return replace(outcome.report, diagnostics=tuple(diagnostics), accepts=accepts)
+
+
+def _passed(job: Job, outcome: _Outcome, run: Run, *, is_as_declared: bool) -> Report:
+    inputs, conditions, report = outcome.inputs, outcome.conditions, outcome.report
+    diagnostics, collector = list(report.diagnostics), Collector()
+    pinned: set[str] = set()
+    accepts = None
+    if conditions.gap and report.verdict == "ok":
+        report_missing_ranks(inputs, collector)
+    if names := free_names(inputs):
+        checks = NumberChecks(job, inputs)
+        answer = find(conditions, checks, is_decided=report.verdict == "ok")
+        told, stated = tell(answer, checks)
+        diagnostics += told
+        if answer.doubt:
+            report_doubt(answer.doubt, conditions.gap, collector)
+        accepts = record(inputs, stated, is_complete=collector.report().verdict == report.verdict == "ok")
+        claims = [*(statement.claim for statement in answer.statements), *answer.tried]
+        pinned.update(*(names_of(claim) for claim in claims if pinned_to(claim)))
+    if is_as_declared:  # A size that the user gave makes the outputs constant for a good reason.
+        warn_of_constant_axes(job, run, pinned, collector)
+    return Report(
+        (*diagnostics, *collector.report().diagnostics),
+        accepts=accepts,
+        inputs=tuple(itertools.starmap(Argument, inputs.items())),
+        outputs=tuple(itertools.starmap(Argument, output_types(run, conditions, names).items())),
+    )

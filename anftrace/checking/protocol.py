@@ -37,7 +37,9 @@ class Job(abc.ABC):
     """One opened target. Once it is bound, `run` and `passes` may be called often, with any inputs."""
 
     declared: Mapping[str, Value] = {}  # the model's inputs in order, with what it says of each
+    declared_outputs: Mapping[str, Value] = {}  # what it says of its outputs, if anything
     optional: Collection[str] = ()  # the inputs that are left out unless they are given by name
+    export_advice = "take this size from the input's shape in the model's code, and export it again"
     warms_up = False  # whether the first run is much slower than the next
 
     def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
@@ -52,11 +54,11 @@ class Job(abc.ABC):
     def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run | None:
         """Infer the model, and add its faults to `collector`. None if it is too broken to have a graph."""
 
-    def passes(self, inputs: Mapping[str, Value]) -> bool:
-        """Whether a run finds no error, and leaves nothing undecided."""
-        tally = _Tally()
+    def passes(self, inputs: Mapping[str, Value]) -> bool | None:
+        """Whether a run finds no error. None if it finds none, but leaves something undecided."""
+        tally = Tally()
         self.run(inputs, tally)
-        return tally.has_passed
+        return tally.verdict
 
     def allow(self, seconds: float) -> None:  # noqa: B027
         """Limit how long the next calls of `passes`, together, may wait for another process."""
@@ -125,12 +127,13 @@ class Run:
         return replace(drawn, diagnostics=diagnostics)
 
 
-class _Tally(Collector):
+class Tally(Collector):
     """Keeps the verdict alone: a try's faults are not worth diagnosing, and no observer's business."""
 
-    has_passed = True
+    verdict: bool | None = True  # as `Job.passes` gives it
 
     def add(self, error_or_message: BaseException | str, **said: Any) -> None:
-        is_undecided = (said.get("code") or "").partition(".")[0] == "undecided"
-        if is_undecided or said.get("severity", "error") == "error":
-            self.has_passed = False
+        if said.get("severity", "error") == "error":
+            self.verdict = False
+        elif self.verdict and (said.get("code") or "").partition(".")[0] == "undecided":
+            self.verdict = None

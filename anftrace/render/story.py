@@ -71,7 +71,7 @@ def _lone_source(lineage: Lineage) -> tuple[int, str] | None:
 
 def _shared_story(lineages: Sequence[Lineage]) -> Story:
     steps = [lineage.steps[0] for lineage in lineages]
-    return Story(f"{_listed(map(_size, steps))} are {_places(steps)}", _worth_showing(steps[0]))
+    return Story(f"{in_a_row(map(_size, steps))} are {places(steps)}", worth_showing(steps[0]))
 
 
 def _baked_in(one: Lineage, other: Lineage) -> Story | None:
@@ -80,11 +80,11 @@ def _baked_in(one: Lineage, other: Lineage) -> Story | None:
         if not fixed.steps or not free.steps or any(step.effect == "changed" for step in free.steps):
             continue
         if all(step.effect == "moved" for step in fixed.steps[:-1]):
-            constant, source = fixed.steps[-1], _main_path(free.steps, free.steps[0])[0]
+            constant, source = fixed.steps[-1], main_path(free.steps, free.steps[0])[0]
             open_axes = str(source.attributes.get("dynamic axes", "")).split(",")
             if constant.op == "constant" and source.facet == "axis" and str(source.index) in open_axes:
-                sentence = f"{_size(fixed)} is fixed in {_who(constant)}, but {_places([source])} is dynamic"
-                return Story(sentence, _worth_showing(constant))
+                sentence = f"{_size(fixed)} is fixed in {_who(constant)}, but {places([source])} is dynamic"
+                return Story(sentence, worth_showing(constant))
     return None
 
 
@@ -97,7 +97,7 @@ def _story(lineage: Lineage) -> Story:
         sentence = f"{subject} is the product of {_parts(steps, parts, 'x')}"
         is_lost = any(step.effect == "unknown" and step.op not in SOURCE_OPS for step in steps)
         return Story(sentence + _LOST if is_lost else sentence, _key_step(steps))
-    path = _main_path(steps, steps[0])
+    path = main_path(steps, steps[0])
     start, changes = path[0], [step for step in path if step.effect == "changed"]
     if not changes:
         return _unchanged(subject, path)
@@ -108,18 +108,18 @@ def _story(lineage: Lineage) -> Story:
         sign = _sign(formula)
         verb = {"x": "merged", "+": "added up", None: "combined"}[sign]
         told = _parts(steps, parts, sign, is_whole_sum=sign == "+" and len(parts) == len(formula.parts))
-        return Story(f"{subject} is {formula}, {told}, {verb} by `{last.name}`", _worth_showing(last))
+        return Story(f"{subject} is {formula}, {told}, {verb} by `{last.name}`", worth_showing(last))
     subject = f"rank {subject}" if lineage.facet == "rank" else subject
     if len(changes) == 1 and formula and start.index is not None and _is_easy_to_read(formula):
-        sentence = f"{subject} is {formula}, computed by `{last.name}` from {_places([start])}"
-        return Story(sentence, _worth_showing(last))
+        sentence = f"{subject} is {formula}, computed by `{last.name}` from {places([start])}"
+        return Story(sentence, worth_showing(last))
     return Story(f"{subject} was {_history(start, changes, lineage.omitted)}", _key_step(changes[::-1]))
 
 
 def _unchanged(subject: str, path: Sequence[Step]) -> Story:
     start, last = path[0], path[-1]
     if start.op in SOURCE_OPS or start.effect == "unknown":
-        sentence = f"{subject} is {_places([start])}"
+        sentence = f"{subject} is {places([start])}"
     else:
         subject = f"rank {subject}" if start.facet == "rank" else subject
         sentence = f"{subject} is set by {_who(start)}"
@@ -128,16 +128,16 @@ def _unchanged(subject: str, path: Sequence[Step]) -> Story:
     is_home = (last.facet, last.index) == (start.facet, start.index)
     # A line such as `y.view(x.size(0), -1)` copies a size. It is worth showing: it may copy the wrong one.
     is_copy = is_home and len(path) > 2 and all(step.facet == "element" for step in path[1:-1])
-    if is_packed or (is_home and not (is_copy and _worth_showing(last))):
-        return Story(sentence + _LOST if is_lost else sentence, _worth_showing(start))
+    if is_packed or (is_home and not (is_copy and worth_showing(last))):
+        return Story(sentence + _LOST if is_lost else sentence, worth_showing(start))
     if is_lost:
         sentence += " (as far back as it can be followed)"
     verb = "copied to" if is_home else "moved to" if start.facet == last.facet else "used as"
-    shown = _worth_showing(last)
+    shown = worth_showing(last)
     return Story(f"{sentence}, {verb} {_facet(last)} {'here' if shown else f'by `{last.name}`'}", shown)
 
 
-def _main_path(steps: Sequence[Step], last: Step) -> list[Step]:
+def main_path(steps: Sequence[Step], last: Step) -> list[Step]:
     """From where a facet was set to `last`, along the sources that lead to an input if any does."""
     reaches_input = [False] * len(steps)
     for index, step in reversed(list(enumerate(steps))):
@@ -167,7 +167,7 @@ def _history(start: Step, changes: list[Step], omitted: int) -> str:
 
 def _key_step(nearest_first: Sequence[Step]) -> Step | None:
     """The change that matters most: the last whose division left a remainder, else the last of all."""
-    changes = [step for step in nearest_first if step.effect == "changed" and _worth_showing(step)]
+    changes = [step for step in nearest_first if step.effect == "changed" and worth_showing(step)]
     return next(filter(_rounds, changes), next(iter(changes), None))
 
 
@@ -211,7 +211,7 @@ def _parts(
     steps: Sequence[Step], parts: Sequence[Step], sign: str | None, *, is_whole_sum: bool = False
 ) -> str:
     """Where the sizes that `sign` joins came from. Neighbours that came the same way share a phrase."""
-    paths = [_main_path(steps, part) for part in parts]
+    paths = [main_path(steps, part) for part in parts]
 
     def route(path: list[Step]) -> tuple[str, str | None]:
         if path[0].size == path[-1].size and all(step.terms < 2 for step in path):
@@ -226,18 +226,18 @@ def _parts(
         if changer:
             subject = "each" if is_whole_sum and len(runs) == 1 else sizes
             before = _joined(starts, "x" if sign == "x" else None)
-            phrases.append(f"{subject} after `{changer}` ({before} in {_places(starts)})")
+            phrases.append(f"{subject} after `{changer}` ({before} in {places(starts)})")
         else:
-            phrases.append(_places(starts) if len(runs) == 1 else f"{sizes} from {_places(starts)}")
-    return _listed([*phrases, "more"] if len(runs) > _MAX_TOLD else phrases)
+            phrases.append(places(starts) if len(runs) == 1 else f"{sizes} from {places(starts)}")
+    return in_a_row([*phrases, "more"] if len(runs) > _MAX_TOLD else phrases)
 
 
 def _joined(steps: Sequence[Step], sign: str | None) -> str:
     sizes = map(_size, steps)
-    return f" {sign} ".join(sizes) if sign else _listed(sizes)
+    return f" {sign} ".join(sizes) if sign else in_a_row(sizes)
 
 
-def _places(steps: Sequence[Step]) -> str:
+def places(steps: Sequence[Step]) -> str:
     """Facets of one node, such as "axes 1 to 3 of input `x`"."""
     first, indices = steps[0], list(dict.fromkeys(step.index for step in steps if step.index is not None))
     if first.op == "constant" and first.facet == "element" and not (first.value and first.value.shape):
@@ -245,11 +245,11 @@ def _places(steps: Sequence[Step]) -> str:
     if len(indices) < 2:
         return f"{_facet(first)} of {_who(first)}"
     is_range = len(indices) > 2 and all(a + 1 == b for a, b in pairwise(indices))
-    which = f"{indices[0]} to {indices[-1]}" if is_range else _listed(map(str, indices))
+    which = f"{indices[0]} to {indices[-1]}" if is_range else in_a_row(map(str, indices))
     return f"{'axes' if first.facet == 'axis' else 'elements'} {which} of {_who(first)}"
 
 
-def _listed(words: Iterable[str]) -> str:
+def in_a_row(words: Iterable[str]) -> str:
     *front, last = words
     return f"{', '.join(front)} and {last}" if front else last
 
@@ -263,7 +263,7 @@ def _who(step: Step) -> str:
     return f"{step.op} `{step.name}`" if step.op in SOURCE_OPS else f"`{step.name}`"
 
 
-def _worth_showing(step: Step) -> Step | None:
+def worth_showing(step: Step) -> Step | None:
     """The step, if its line would tell the reader something. An input's declaration doesn't."""
     return step if step.location is not None and step.op not in ("input", "parameter") else None
 

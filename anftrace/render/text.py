@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from anftrace.info.location import Location, callers
 from anftrace.info.text import cells, displayed, plural, printable, shorten
+from anftrace.render.conditions import is_about_accepted_sizes, proviso, reasons, signature
 from anftrace.render.excerpt import Mark, can_mark, excerpt, file_and_line, short_path
 from anftrace.render.story import blamed_part, stories
 from anftrace.report.folding import Fold, fold
@@ -43,7 +44,8 @@ def format_text(report: Report, *, color: bool = False, width: int = 100) -> str
         blocks.append(_graph_summary(report.graph, width))
     # An engine's snapshot need not have looked for faults, so it can't say that there are none.
     if (report.diagnostics or report.graph is None) and (summary := _summary(report)):
-        blocks.append(summary)
+        types = signature(report.inputs, report.outputs, width) if report.inputs or report.outputs else []
+        blocks.append("\n".join(map(printable, [*types, summary])))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -63,7 +65,11 @@ def _summary(report: Report) -> str:
         parts.append(plural(counts["warning"], "warning"))
     if counts["undecided"]:
         parts.append(f"{plural(counts['undecided'], 'place')} could not be checked")
-    return ("" if counts["error"] else f"{report.verdict}: ") + ", ".join(parts)
+    return (
+        ", ".join(parts)
+        if counts["error"]
+        else f"{report.verdict}: {', '.join(parts)}{proviso(report.accepts)}"
+    )
 
 
 class _Page:
@@ -71,7 +77,8 @@ class _Page:
 
     def __init__(self, diagnostic: Diagnostic, color: bool, width: int) -> None:
         self.diagnostic, self.color, self.width = diagnostic, color, width
-        self.stories = stories(diagnostic)
+        self.is_brief = is_about_accepted_sizes(diagnostic)
+        self.stories = reasons(diagnostic) if self.is_brief else stories(diagnostic)
         shown = [node for node in (diagnostic.node, *(story.step for story in self.stories)) if node]
         numbers = [n.location.end_line or n.location.line or 0 for n in shown if n.location]
         self.gutter = max(len(str(max(numbers, default=0))), 2)
@@ -84,11 +91,11 @@ class _Page:
         code = f"[{printable(shorten(diagnostic.code, 60))}]"
         yield from self.remark(diagnostic.severity, diagnostic.message, code=code, style="strong")
         if diagnostic.node:
-            yield from self.failing_node(diagnostic.node)
-        stack = list(self.stack())
+            yield from (self.place if self.is_brief else self.failing_node)(diagnostic.node)
+        stack = [] if self.is_brief else list(self.stack())
         if stack:
             yield from ("", self.paint("strong", "inference stack (innermost last)"), *stack)
-        if self.stories or (stack and (diagnostic.notes or diagnostic.help)):
+        if (self.stories and not self.is_brief) or (stack and (diagnostic.notes or diagnostic.help)):
             yield ""
         for sentence, step in self.stories:
             yield from self.remark("note", sentence)
@@ -121,6 +128,11 @@ class _Page:
 
     def excerpt(self, main: Mark, char: str, others: Sequence[Mark] = ()) -> list[str]:
         return excerpt(main, char, others, gutter=self.gutter, width=self.width, paint=self.paint)
+
+    def place(self, node: Node) -> Iterator[str]:
+        yield self.arrow(_place(node, self.diagnostic.evaluator if node.location else None))
+        if node.location:
+            yield from self.excerpt(Mark(node.location), "^")
 
     def failing_node(self, node: Node) -> Iterator[str]:
         diagnostic, location = self.diagnostic, node.location

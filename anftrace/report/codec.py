@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import types
 import typing
 from typing import Any, Literal
@@ -51,8 +52,9 @@ def decode(hint: Any, data: Any, path: str, depth: int = 0) -> Any:
         return decode(members[0], data, path, depth)
     if container is Literal and isinstance(data, str) and data in members:
         return data
-    if container is tuple and isinstance(data, list):
-        return tuple(decode(members[0], item, f"{path}[{i}]", depth) for i, item in enumerate(data))
+    if container is tuple and isinstance(data, list) and (members[-1] is ... or len(members) == len(data)):
+        hints = itertools.repeat(members[0]) if members[-1] is ... else members
+        return tuple(decode(h, item, f"{path}[{i}]", depth) for i, (h, item) in enumerate(zip(hints, data)))
     if container is dict and isinstance(data, dict):
         return {key: decode(members[1], item, f"{path}.{key}", depth) for key, item in data.items()}
     if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(data, dict):

@@ -37,6 +37,12 @@ class Item(NamedTuple):
         return Item(self.adapter, other if isinstance(other, Ref) else Ref(other, self.ref.ctx))
 
 
+class _Listed(list[Item]):
+    """What an adapter lists, without the None that stands for each operand that is not given."""
+
+    absent: Sequence[int] = ()
+
+
 class Reader:
     """Turns items into records, for one capture. What goes wrong is kept for `notes`."""
 
@@ -129,7 +135,10 @@ class Reader:
         """The operands, callees, parameters or nodes of an item."""
 
         def collect(answer: Iterable[object]) -> list[Item]:
-            return [item.beside(ref) for ref in itertools.islice(answer, _MAX_REFS)]
+            refs = list(itertools.islice(answer, _MAX_REFS))
+            items = _Listed(item.beside(ref) for ref in refs if ref is not None)
+            items.absent = [index for index, ref in enumerate(refs) if ref is None]
+            return items
 
         return self._ask(item, method, collect, [])
 
@@ -144,7 +153,11 @@ class Reader:
     def position(self, item: Item, operands: list[Item], meant: Any) -> int:
         """Which of an item's operands an index, a `Ref` or a bare node means. A new one is appended."""
         if isinstance(meant, numbers.Integral):
-            return range(len(operands))[int(meant)]
+            absent = operands.absent if isinstance(operands, _Listed) else []
+            index = range(len(operands) + len(absent))[int(meant)]
+            if index in absent:
+                raise IndexError("that operand is not given")
+            return index - sum(gap < index for gap in absent)
         named, is_ref = item.beside(meant), isinstance(meant, Ref)
         candidates = [(i, o) for i, o in enumerate(operands) if not is_ref or o.ref.output == meant.output]
         for index, operand in candidates:

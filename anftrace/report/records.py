@@ -173,6 +173,29 @@ class Diagnostic:
     outside: tuple[Node, ...] = ()  # nodes entered before the first evaluator, outermost first
 
 
+@dataclass(frozen=True, slots=True)
+class NamedSize:
+    name: str
+    symbol: str  # the name as a Python identifier
+    axes: tuple[tuple[str, int], ...] = ()  # each input and axis that has it
+
+
+@dataclass(frozen=True, slots=True)
+class SizeCondition:
+    expression: str  # Python, over the symbols
+    basis: Literal["proved", "tried"] = "proved"
+    node: Node | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Accepts:
+    """For sizes from 1 up, the model runs where all conditions hold. Unless `complete`, it may need more."""
+
+    sizes: tuple[NamedSize, ...] = ()
+    conditions: tuple[SizeCondition, ...] = ()
+    complete: bool = True
+
+
 def is_undecided(diagnostic: Diagnostic) -> bool:
     return diagnostic.code.partition(".")[0] == "undecided"
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from anftrace.info.errors import InputError
 from anftrace.report.codec import decode, encode
-from anftrace.report.records import Body, Diagnostic, Graph, is_undecided
+from anftrace.report.records import Accepts, Argument, Body, Diagnostic, Graph, is_undecided
 
 if TYPE_CHECKING:
     import networkx
 
 VERSION = 1
+_OPTIONAL = ("accepts", "inputs", "outputs")  # keys that are written only where they say something
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -23,6 +24,9 @@ class Report:
     diagnostics: tuple[Diagnostic, ...] = ()
     graph: Graph | None = None
     listing: tuple[Body, ...] = ()
+    accepts: Accepts | None = None  # of a check with named sizes
+    inputs: tuple[Argument, ...] = ()  # these two, of a check that found no error
+    outputs: tuple[Argument, ...] = ()
 
     @property
     def verdict(self) -> Literal["ok", "error", "undecided"]:
@@ -33,7 +37,8 @@ class Report:
         return "ok"
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, "verdict": self.verdict, **encode(self)})
+        fields = {key: value for key, value in encode(self).items() if value or key not in _OPTIONAL}
+        return json.dumps({"version": VERSION, "verdict": self.verdict, **fields})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Report:

@@ -1,4 +1,4 @@
-"""From what the nodes need to what the model accepts: the same sizes, in as few and short claims as we find."""
+"""From what the nodes need to what the model accepts: the same sizes, in few and short claims."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def solve(conditions: Conditions) -> list[Statement]:
 
 
 def _on_one_name(solver: Solver, name: str, own: list[Claim], group: list[Claim]) -> tuple[Claim, bool]:
-    """All that the name's `own` claims say, with any bounds that the others give it, and if that is proved."""
+    """All that the name's `own` claims say, with the bounds that others give it, and if it is proved."""
     size = Expression.named(name)
     with contextlib.suppress(Undecidable):
         first, last = solver.least(group, name) or 1, solver.greatest(group, name)
@@ -113,7 +113,7 @@ def _shortened(solver: Solver, claims: list[Claim]) -> list[Claim]:
             kept[index] = _plainer(solver, claim, kept[:index] + kept[index + 1 :])
     kept = list(conjuncts(all_of(kept)))
     # `total >= 2` goes before `total == kept + fresh` could, and a later claim before an earlier one.
-    for claim in sorted(reversed(kept), key=lambda claim: len(names_of(claim))):
+    for claim in sorted(kept, key=lambda claim: (len(names_of(claim)), -kept.index(claim))):
         if solver.implies(rest := [other for other in kept if other != claim], claim):
             kept = rest
     return kept

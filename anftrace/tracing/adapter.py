@@ -80,7 +80,7 @@ class Adapter:
         return {}
 
     def operands(self, obj: Any, ctx: Any, /) -> Iterable[Any]:
-        """The `Ref`s that a node reads."""
+        """The `Ref`s that a node reads. None holds the index of an optional operand that is not given."""
         return ()
 
     def callees(self, obj: Any, ctx: Any, /) -> Iterable[Any]:

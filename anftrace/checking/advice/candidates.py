@@ -8,8 +8,8 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from anftrace import Value
-from anftrace.checking.advice.suspects import Suspect, find_suspects
-from anftrace.checking.binding import Values
+from anftrace.checking.advice.suspects import Suspect
+from anftrace.checking.naming import Values
 from anftrace.info.value import Dim
 from anftrace.report.records import Lineage
 
@@ -18,11 +18,10 @@ _IMAGE_SIZES = (8, 16, 28, 32, 48, 64, 84, 96, 128, 224, 256, 299, 384, 512, 640
 _MULTIPLES = (2, 4, 8, 16, 32, 64)
 
 
-def candidates(
-    origins: Sequence[Lineage], operands: Sequence[Value | None], inputs: Values, declared: Values
+def other_forms(
+    suspects: Sequence[Suspect], origins: Sequence[Lineage], operands: Sequence[Value | None], inputs: Values
 ) -> Changes:
-    """The likeliest first. `origins` are the sides of the clash, and `operands` those of its node."""
-    suspects = list(find_suspects(origins, inputs))
+    """Another dtype, rank or layout. `origins` are the clash's sides, and `operands` its node's."""
     for suspect in suspects:
         if suspect.axes == [0] and _line_up_from_the_right(origins, operands):
             yield from _with_ones_after_the_batch(suspect, operands)
@@ -34,6 +33,11 @@ def candidates(
     yield from _like_an_earlier_input(suspects)
     for suspect in suspects:
         yield from _with_a_wanted_size_moved_in(suspect)
+
+
+def other_sizes(suspects: Sequence[Suspect], inputs: Values, declared: Values) -> Changes:
+    """For where the conditions don't tell. The likeliest come first."""
+    for suspect in suspects:
         yield from _with_a_wanted_size(suspect, inputs)
         yield from _as_declared(suspect, declared)
     for suspect in suspects:

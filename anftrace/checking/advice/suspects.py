@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from anftrace.checking.binding import Values
+from anftrace.checking.naming import Values
 from anftrace.info.value import Dim
 from anftrace.report.records import Lineage
 

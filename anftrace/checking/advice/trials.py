@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from anftrace import Tracer, Value
 from anftrace._support.words import spelled
-from anftrace.checking.binding import Values
+from anftrace.checking.advice.mixing import mixes_samples
+from anftrace.checking.advice.suspects import Suspect
+from anftrace.checking.naming import Values
 from anftrace.checking.protocol import Job
 from anftrace.info.value import Dim
 from anftrace.shapes import Conditions
@@ -42,22 +45,38 @@ class Trials:
     def are_over(self) -> bool:
         return len(self._tried) >= _MOST_TRIES or time.process_time() + self._cost > self._deadline
 
-    def first_passing(self, changes: Iterable[Values]) -> Suggestion | None:
+    def first_passing(self, changes: Iterable[Values], suspects: Sequence[Suspect]) -> Suggestion | None:
         for change in self._ranked(changes):
             if self.are_over:
                 break
-            if change and change not in self._tried and self._passes(change):
+            if change and change not in self._tried and self._mends(change, suspects):
                 only_moves_axes = all(_is_permuted(self.inputs[name], new) for name, new in change.items())
                 return Suggestion(change, self._text(change), only_moves_axes)
         return None
 
-    def _passes(self, change: Values) -> bool:
-        self._tried.append(change)
+    def needs_no_export(self, change: Values) -> bool:
+        # Another rank is only ever tried for a good reason, so it keeps its place.
+        return all(
+            len(change[name].shape or ()) != len(self.inputs[name].shape or ())
+            for name in self.job.overridden(change)
+        )
+
+    @contextlib.contextmanager
+    def one_more(self) -> Iterator[None]:
+        """For the run with names, which is no try: it doesn't count against their time."""
         started = time.process_time()
+        with _TRACER.attempt("named sizes, for help"):
+            yield
+        self._deadline += time.process_time() - started
+        self.job.allow(_SECONDS)
+
+    def _mends(self, change: Values, suspects: Sequence[Suspect]) -> bool:
+        self._tried.append(change)
+        started, inputs = time.process_time(), {**self.inputs, **change}
         with _TRACER.attempt("other inputs, for help"), Conditions() as conditions:
-            has_passed = self.job.passes({**self.inputs, **change}) and not conditions.conflict()
-        self._cost = time.process_time() - started
-        return has_passed
+            has_passed = self.job.passes(inputs) and not conditions.conflict()
+            self._cost = time.process_time() - started
+            return bool(has_passed) and not mixes_samples(self.job, suspects, inputs)
 
     def _ranked(self, changes: Iterable[Values]) -> list[Values]:
         """First what the file takes as it is, with the axes that it names alike kept equal."""
@@ -66,12 +85,7 @@ class Trials:
             tied = self._tied(change)
             for option in (tied, change):
                 differing = {name: value for name, value in option.items() if value != self.inputs[name]}
-                # Another rank is only ever tried for a good reason, so it keeps its place.
-                needs_export = any(
-                    len(differing[name].shape or ()) == len(self.inputs[name].shape or ())
-                    for name in self.job.overridden(differing)
-                )
-                ranked.append(((needs_export, option != tied), differing))
+                ranked.append(((not self.needs_no_export(differing), option != tied), differing))
         return [change for _, change in sorted(ranked, key=lambda pair: pair[0])]
 
     def _tied(self, change: Values) -> Values:

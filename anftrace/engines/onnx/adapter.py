@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterator
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
@@ -59,16 +60,15 @@ class OnnxAdapter(Adapter):
             return {"dynamic axes": ",".join(axes)} if axes else {}
         return {}
 
-    def operands(self, obj: Thing, ctx: None) -> list[Ref]:
+    def operands(self, obj: Thing, ctx: None) -> list[Ref | None]:
         if not isinstance(obj, Instance):
             return [reference(wire) for wire in obj.feed.wires] if isinstance(obj, Leaf) and obj.feed else []
         if obj.joined:
             return [reference(wire, name) for name, wire in obj.joined]
-        address = *obj.scope.graph.address, obj.position
-        given = [(name, wire) for name, wire in zip(obj.node.input, obj.inputs) if wire]
+        address, spans, given = (*obj.scope.graph.address, obj.position), self._spans, itertools.count()
         return [
-            reference(wire, name, self._spans.operand(address, index) if self._spans else None)
-            for index, (name, wire) in enumerate(given)
+            reference(wire, name, spans.operand(address, next(given)) if spans else None) if wire else None
+            for name, wire in zip(obj.node.input, obj.inputs)
         ]
 
     def callees(self, obj: Thing, ctx: None) -> list[Scope]:
@@ -100,11 +100,6 @@ class OnnxAdapter(Adapter):
 
 def reference(wire: Wire, name: str | None = None, use: Location | None = None) -> Ref:
     return Ref(wire[0], output=wire[1], name=name, use=use)
-
-
-def operand_number(instance: Instance, index: int) -> int:
-    """An input's place among the operands, which leave out the inputs that are not given."""
-    return index if instance.joined else sum(wire is not None for wire in instance.inputs[:index])
 
 
 def _pending(name: str) -> Wire:

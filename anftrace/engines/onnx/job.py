@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping
 
 from anftrace import Collector, Value
@@ -16,13 +17,24 @@ from anftrace.engines.onnx.walking.declarations import Trust
 from anftrace.engines.onnx.walking.loading import refused_at_load
 from anftrace.engines.onnx.walking.walk import Walk
 
+# Names that tools make up for a size that they failed to infer. They don't claim that it varies.
+_MADE_UP_NAME = re.compile(r"unk(__|_)?\d+|.*_dim_\d+|.*DynamicDimension.*|.*_o\d+_d\d+|[us]\d+|.*/.*")
+
 
 class OnnxJob(Job):
+    export_advice = (
+        "export again so that this size is read from the input: use `x.shape[i]`, not a number, `len()` or "
+        "`int()`, and in PyTorch `torch.onnx.export(..., dynamo=True, dynamic_shapes=...)`"
+    )
+
     def __init__(self, model: Model) -> None:
         graph = model.proto.graph
         self.model = model
         self._types = {info.name: from_proto(info.type) for info in graph.input}
         self.declared = {name: to_value(type_) for name, type_ in self._types.items()}
+        self.declared_outputs = {
+            info.name: _as_meant(to_value(from_proto(info.type))) for info in graph.output
+        }
         # An input that is also stored in the file has that as its default.
         stored = [*graph.initializer[:], *(sparse.values for sparse in graph.sparse_initializer)]
         self.optional = {tensor.name for tensor in stored}
@@ -36,9 +48,9 @@ class OnnxJob(Job):
         outputs = {name: reference(wire, name) for name in scope.graph.outputs if (wire := scope.find(name))}
         return Run(walk.tracer, outputs, scope)
 
-    def passes(self, inputs: Mapping[str, Value]) -> bool:
+    def passes(self, inputs: Mapping[str, Value]) -> bool | None:
         walk, _ = self.walk(inputs, keep=False)
-        return not walk.errors and not walk.undecided
+        return False if walk.errors else None if walk.undecided else True
 
     def allow(self, seconds: float) -> None:
         self._child.allow(seconds)
@@ -72,4 +84,18 @@ class OnnxJob(Job):
             return "nothing"
         if self.overridden(inputs):
             return "dtypes"
-        return "all" if all(value == self.declared[name] for name, value in inputs.items()) else "parameters"
+        is_open = all(_leaves_open(self.declared[name], value) for name, value in inputs.items())
+        return "all" if is_open else "parameters"
+
+
+def _leaves_open(declared: Value, given: Value) -> bool:
+    """Whether an input is as it is declared, but for names on sizes that had none."""
+    if declared.shape is None or given.shape is None:
+        return declared == given
+    return all(a == b or (a is None and isinstance(b, str)) for a, b in zip(declared.shape, given.shape))
+
+
+def _as_meant(value: Value) -> Value:
+    if not value.shape:
+        return value
+    return Value(value.dtype, [None if _MADE_UP_NAME.fullmatch(str(dim)) else dim for dim in value.shape])

@@ -32,8 +32,17 @@ class Test:
     if_true: Any
     if_false: Any
 
+    def __and__(self, other: Test) -> Test:
+        return Test(self.if_true & other.if_true, self.if_false | other.if_false)
+
+    def __invert__(self) -> Test:
+        return Test(self.if_false, self.if_true)
+
     def __str__(self) -> str:
         return "?"
+
+
+ALWAYS = Test(True, False)
 
 
 def as_ratio(value: object) -> Ratio | None:
@@ -99,12 +108,12 @@ def tested(op: str, values: list[Any]) -> bool | Test | None:
     """A comparison of numbers, or logic on booleans."""
     tests = [Test(value, not value) if isinstance(value, bool) else value for value in values]
     match op, tests, list(map(as_ratio, values)):
-        case "Not", [Test(yes, no)], _:
-            test = Test(no, yes)
+        case "Not", [Test() as p], _:
+            test = ~p
         case "And", [Test() as p, Test() as q], _:
-            test = Test(p.if_true & q.if_true, p.if_false | q.if_false)
+            test = p & q
         case "Or", [Test() as p, Test() as q], _:
-            test = Test(p.if_true | q.if_true, p.if_false & q.if_false)
+            test = ~(~p & ~q)
         case "Equal", _, [Ratio(a, m), Ratio(b, n)]:
             test = Test(Size(a * n).equals(Size(b * m)), Size(a * n).differs_from(Size(b * m)))
         case "Less" | "GreaterOrEqual", _, [Ratio(a, m), Ratio(b, n)]:

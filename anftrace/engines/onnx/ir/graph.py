@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
+from anftrace.engines.onnx.ir.elements import ALWAYS, Test
 from anftrace.engines.onnx.ir.types import Type
 from anftrace.shapes import Clash
 
@@ -168,10 +169,14 @@ class Scope:
     parent: Scope | None = None  # whose names it can read
     attributes: Mapping[str, AttributeProto] | None = None  # of the function call that it is in
     omitted: frozenset[str] = frozenset()  # the optional inputs that this call leaves out
-    is_dead: bool = False
+    runs: Test = ALWAYS  # the claims about named sizes under which it is run, and is not
     pass_number: int = 1
     values: dict[str, Wire] = field(default_factory=dict)
     instances: list[Instance] = field(default_factory=list)
+
+    @property
+    def is_dead(self) -> bool:
+        return self.runs.if_true is False
 
     def find(self, name: str) -> Wire | None:
         scope: Scope | None = self

@@ -8,11 +8,12 @@ from typing import Any
 
 from onnx import helper
 
+from anftrace.engines.onnx.ir.elements import ALWAYS, Test
 from anftrace.engines.onnx.ir.graph import Feed, Instance, Leaf, Scope, Wire
 from anftrace.engines.onnx.ir.types import DTYPE_NUMBERS, UNKNOWN, Type, from_proto, spelling, to_proto, widen
 from anftrace.engines.onnx.walking.declarations import shapes_conflict
 from anftrace.engines.onnx.walking.walker import Walker
-from anftrace.shapes import Clash, Size, axis_in, same
+from anftrace.shapes import Clash, Conditions, Expression, Size, axis_in, only_if, same
 
 _MAX_EXACT_PASSES = 16
 _FIRST_UNBATCHED_SCAN = 9  # an opset
@@ -20,11 +21,16 @@ _FIRST_UNBATCHED_SCAN = 9  # an opset
 
 def branch(walk: Walker, instance: Instance) -> Sequence[Type]:
     taken = _scalar(instance, 0, "the condition")
-    count = len(instance.node.output)
+    test = _element(instance, 0) if taken is None else Test(bool(taken), not taken)
+    tests = (test, ~test) if isinstance(test, Test) else (ALWAYS, ALWAYS)
+    if not isinstance(test, Test):
+        Conditions.note_gap()
     arms: list[list[tuple[str, Wire]]] = []
-    for name, runs_if in (("then_branch", True), ("else_branch", False)):
-        scope = _body(instance, name, 0, count, is_dead=taken is not None and bool(taken) != runs_if)
-        arms.append(list(zip(scope.graph.outputs, _run(walk, instance, scope, []))))
+    for name, runs in zip(("then_branch", "else_branch"), tests):
+        scope = _body(instance, name, 0, len(instance.node.output), runs)
+        # Numbers may decide a test that names don't. Until then, neither branch's needs are sure.
+        with only_if(isinstance(test, Test)):
+            arms.append(list(zip(scope.graph.outputs, _run(walk, instance, scope, []))))
     for then, otherwise in zip(*arms):
         _join(instance, then, otherwise, "the branches give different dtypes")
     live = arms if taken is None else [arms[0 if taken else 1]]
@@ -45,8 +51,12 @@ def loop(walk: Walker, instance: Instance) -> Sequence[Type]:
     is_sure = going is True or not has_condition
     is_exact, errors = True, walk.faults.errors
     earlier: list[tuple[str, Wire]] = []
+    count = Size(_element(instance, 0))
+    is_named = isinstance(count.value, Expression)
+    runs = ~ALWAYS if never_runs else Test(count >= 1, count <= 0) if is_named else ALWAYS
+    Conditions.note_gap()  # Later passes may need more of the sizes than those that are walked.
     while True:
-        scope = _body(instance, "body", 2 + len(state), 1 + len(instance.node.output), is_dead=never_runs)
+        scope = _body(instance, "body", 2 + len(state), 1 + len(instance.node.output), runs)
         counter = _parameter(scope, 0, Type(DTYPE_NUMBERS["i64"], _declared(scope, 0).shape))
         condition = _parameter(scope, 1, Type(DTYPE_NUMBERS["bool"], _declared(scope, 1).shape, None))
         arguments = [
@@ -82,7 +92,7 @@ def loop(walk: Walker, instance: Instance) -> Sequence[Type]:
             break
         is_exact = is_exact and is_sure and trips is not None and passes < _MAX_EXACT_PASSES
         state = carried if is_exact else [(wire[0], wire[1], type_) for wire, type_ in zip(state, widened)]
-    length = max(trips, 0) if trips is not None and is_sure else None
+    length = count.max(0).value if is_sure and (is_named or trips is not None) else None
     stacked = [_stacked(wire, 0, length) for wire in results[len(state) :]]
     instance.feeds = [*(Feed([wire]) for wire in final), *(feed for _, feed in stacked)]
     outputs = [*(wire[2] for wire in final), *(type_ for type_, _ in stacked)]
@@ -150,7 +160,7 @@ def sequence_map(walk: Walker, instance: Instance) -> Sequence[Type]:
 OPERATORS = {"If": branch, "Loop": loop, "Scan": scan, "SequenceMap": sequence_map}
 
 
-def _body(instance: Instance, name: str, inputs: int, outputs: int, *, is_dead: bool = False) -> Scope:
+def _body(instance: Instance, name: str, inputs: int, outputs: int, runs: Test = ALWAYS) -> Scope:
     outer = instance.scope
     graph = outer.graph.child(instance.position, next(a for a in instance.node.attribute if a.name == name))
     initialized = dict(graph.initializers)
@@ -161,7 +171,7 @@ def _body(instance: Instance, name: str, inputs: int, outputs: int, *, is_dead: 
                 f"`{name}` has {has} {noun}s, but this {instance.node.op_type} needs {needs}",
                 code="node.arity",
             )
-    scope = Scope(graph, outer.opsets, outer, outer.attributes, outer.omitted, outer.is_dead or is_dead)
+    scope = Scope(graph, outer.opsets, outer, outer.attributes, outer.omitted, outer.runs & runs)
     instance.bodies = [*instance.bodies, scope]
     scope.pass_number = len(instance.bodies) if name == "body" else outer.pass_number
     return scope
@@ -217,7 +227,13 @@ def _scalar(instance: Instance, operand: int, what: str) -> Any:
     type_ = _required(instance.inputs[operand] if operand < len(instance.inputs) else None)[2]
     if math.prod(dim for dim in type_.shape or () if isinstance(dim, int)) != 1:
         raise Clash(f"{what} must be a single value, not {type_}", (operand, "count"))
-    return type_.elements[0] if type_.elements and isinstance(type_.elements[0], int | float) else None
+    element = _element(instance, operand)
+    return element if isinstance(element, int | float) else None
+
+
+def _element(instance: Instance, operand: int) -> Any:
+    wire = instance.inputs[operand] if operand < len(instance.inputs) else None
+    return wire[2].elements[0] if wire and wire[2].elements else None
 
 
 def _keeps_going(result: Wire, condition: Wire) -> bool:

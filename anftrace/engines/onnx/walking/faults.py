@@ -6,9 +6,8 @@ from collections.abc import Callable, Container, Hashable
 from typing import Literal
 
 from anftrace import Collector
-from anftrace.engines.onnx.adapter import operand_number
 from anftrace.engines.onnx.ir.graph import DEFINITION, Address, Instance, Scope
-from anftrace.shapes import Clash
+from anftrace.shapes import Clash, require
 
 Place = Instance | Scope | None  # None stands for the model as a whole
 _Severity = Literal["error", "warning", "note"]
@@ -32,6 +31,8 @@ class Faults:
     def report(self, place: Place, clash: Clash, help: str | None = None) -> None:
         """Say it once for each place in the file, however often a loop or a call comes by."""
         code = clash.code or "shape"
+        if isinstance(place, Instance) and self._only_other_sizes_avoid(place, code):
+            return require(place.scope.runs.if_false, str(clash), *clash.blame, code=code)
         severity, notes = self._severity(place, code)
         self.errors += severity == "error"
         self.undecided += severity == "note"
@@ -40,10 +41,13 @@ class Faults:
         key: Hashable = _identity(place, str(clash)), severity
         if self._collector and key not in self._reported:
             self._reported.add(key)
-            blame = [
-                (operand_number(place, i), facet) for i, facet in clash.blame if isinstance(place, Instance)
-            ]
+            blame = clash.blame if isinstance(place, Instance) else ()
             self._collector.add(str(clash), severity=severity, code=code, blame=blame, help=help, notes=notes)
+
+    def _only_other_sizes_avoid(self, instance: Instance, code: str) -> bool:
+        """Whether a fault lies in a branch that named sizes choose. Then it is a condition on them."""
+        is_chosen = not isinstance(instance.scope.runs.if_false, bool) and code.startswith(_MET_BY_RUNNING)
+        return is_chosen and instance.address not in self._refused_at_load()
 
     def _severity(self, place: Place, code: str) -> tuple[_Severity, list[str]]:
         """The severity, with notes that explain it."""

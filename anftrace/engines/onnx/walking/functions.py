@@ -26,7 +26,7 @@ def call(walk: Walker, instance: Instance, graph: Graph) -> Sequence[Type]:
         raise Clash(message, code="node.arity")
     attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
     opsets = instance.scope.opsets | imported(function.opset_import)
-    scope = Scope(graph, opsets, attributes=attributes, is_dead=instance.scope.is_dead)
+    scope = Scope(graph, opsets, attributes=attributes, runs=instance.scope.runs)
     arguments = {name: wire for name, wire in zip(graph.inputs, instance.inputs) if wire}
     scope.omitted = frozenset(graph.inputs) - arguments.keys()
     instance.bodies = [scope]

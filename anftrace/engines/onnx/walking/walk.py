@@ -92,7 +92,7 @@ class Walk:
         self._add_initializers(graph, values)
         values.update(arguments)
         self.active.append(graph)
-        with self.tracer.enter_evaluator(scope), only_if(not scope.is_dead):
+        with self.tracer.enter_evaluator(scope), only_if(scope.runs.if_true):
             self._evaluate_nodes(scope)
             results = [scope.find(name) or self._undefined(scope, scope, name) for name in graph.outputs]
         self.active.pop()
@@ -101,8 +101,8 @@ class Walk:
     def _evaluate_nodes(self, scope: Scope) -> None:
         # The hot loop: a healthy node that was seen before makes no call but the hooks.
         values, faults, enter = scope.values, scope.graph.faults, self.tracer.enter_node
-        # A node records its conditions only when it is first seen, and dead code records none.
-        outcomes = self._outcomes.setdefault((*scope.opsets.items(), scope.is_dead), {})
+        # A node records its conditions only when it is first seen, and they count only where its scope runs.
+        outcomes = self._outcomes.setdefault((*scope.opsets.items(), scope.runs), {})
         declared, compare = self.declarations.of(scope.graph), self.declarations.compare
         get, record, given = values.get, scope.instances.append, scope.attributes
         for position, node, op_type, input_names, output_names in scope.graph.nodes:

@@ -1,0 +1,1 @@
+"""Which sizes a model accepts: finding that out, and saying it."""

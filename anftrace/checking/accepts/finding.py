@@ -1,0 +1,81 @@
+"""What a model accepts: the rules' conditions, solved, then confirmed or completed with numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from anftrace.checking.accepts.numbers import NumberChecks, OutOfTime, Point
+from anftrace.checking.accepts.trying import Trial, passing_point
+from anftrace.shapes import Conditions
+from anftrace.shapes.claims import Claim, names_of, negation
+from anftrace.shapes.examples import nearest
+from anftrace.shapes.solver import Solver
+from anftrace.shapes.statements import Statement, solve
+
+# Small, so that a runtime is quick on them; not 1, which broadcasts, and with few divisors.
+_CONFIRMING_SIZES = (3, 13)
+
+
+@dataclass
+class Answer:
+    statements: list[Statement]  # from the rules
+    tried: dict[Claim, Point | None] = field(default_factory=dict)  # each with numbers that fail only it
+    doubt: str | None = None  # why more may be needed
+
+
+def find(conditions: Conditions, checks: NumberChecks, *, is_decided: bool) -> Answer:
+    """If the main run was not decided, no check with numbers could be either, and none is made."""
+    solved = solve(conditions)
+    # A claim may be about a name that no input has, such as one inside a sequence's type.
+    answer = Answer([statement for statement in solved if names_of(statement.claim) <= set(checks.names)])
+    if not is_decided:
+        return answer
+    try:
+        is_confirmed = _confirm(answer, conditions.solver, checks)
+        if (
+            not is_confirmed
+            or conditions.gap
+            or any(not names_of(s.claim) <= set(checks.names) for s in solved)
+        ):
+            _complete(answer, conditions.solver, checks)
+    except OutOfTime:
+        answer.doubt = "there was no time to try enough numbers"
+    return answer
+
+
+def _confirm(answer: Answer, solver: Solver, checks: NumberChecks) -> bool:
+    """Check both sides of each statement's edge. A statement is dropped if sizes that break it pass."""
+    claims = [statement.claim for statement in answer.statements]
+    inside = nearest(solver, claims, checks.guess(*_CONFIRMING_SIZES))
+    if inside is None:
+        return False
+    is_confirmed = True
+    for statement in list(answer.statements):
+        if outside := _just_outside(solver, statement.claim, claims, inside):
+            if checks.passes(outside):
+                answer.statements.remove(statement)
+                is_confirmed = False
+            elif edge := nearest(solver, claims, outside):
+                is_confirmed &= checks.passes(edge) is not False
+    return is_confirmed and (any(passed for _, passed in checks.seen()) or checks.passes(inside) is True)
+
+
+def _complete(answer: Answer, solver: Solver, checks: NumberChecks) -> None:
+    proved = [statement.claim for statement in answer.statements]
+    base = passing_point(checks, solver, proved)
+    found = None if base is None else Trial(checks, solver, proved, base).claims()
+    if base is None or found is None:
+        answer.doubt = (
+            "none of the numbers that were tried pass" if base is None else "numbers show no pattern"
+        )
+        return
+    for claim in found:
+        if not solver.implies([*proved, *answer.tried], claim):
+            answer.tried[claim] = _just_outside(solver, claim, [*proved, *found], base)
+    answer.statements = [s for s in answer.statements if not solver.implies(answer.tried, s.claim)]
+
+
+def _just_outside(solver: Solver, claim: Claim, claims: Sequence[Claim], inside: Point) -> Point | None:
+    """Numbers that break this one of the claims alone."""
+    return nearest(solver, [*(other for other in claims if other != claim), negation(claim)], inside)

@@ -1,0 +1,125 @@
+"""An answer as a report has it: a diagnostic for each node that imposes something, and the record."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from anftrace import Collector, Diagnostic, resume
+from anftrace.checking.accepts.finding import Answer
+from anftrace.checking.accepts.numbers import NumberChecks, Point
+from anftrace.checking.accepts.wording import demand, pinned_to
+from anftrace.checking.naming import Values, axes_in, free_names, symbols_for
+from anftrace.checking.protocol import Job
+from anftrace.report.records import Accepts, NamedSize, SizeCondition
+from anftrace.shapes import Condition
+from anftrace.shapes.claims import Claim, names_of
+from anftrace.shapes.spelling import stated
+from anftrace.shapes.statements import Statement
+
+_LONGEST_COMPLAINT = 110  # A longer one is mostly nested floors, which explain nothing.
+
+
+def tell(answer: Answer, checks: NumberChecks) -> tuple[list[Diagnostic], list[SizeCondition]]:
+    job, symbols = checks.job, symbols_for(checks.names)
+    dynamic = _declared_dynamic(job.declared, checks.inputs)
+    by_node: dict[object, list[Statement]] = {}
+    for statement in answer.statements:
+        is_fixed = _is_fixed(statement.claim, dynamic)
+        by_node.setdefault((statement.cause.frame, is_fixed and statement.claim), []).append(statement)
+    diagnostics, conditions = [], []
+    for group in by_node.values():
+        said = _said([statement.claim for statement in group], dynamic, job)
+        diagnostics.append(_at_its_node([statement.cause for statement in group], said))
+        for claim, _, is_proved in group:
+            basis: Any = "proved" if is_proved else "tried"
+            conditions.append(SizeCondition(stated(claim, symbols), basis, diagnostics[-1].node))
+    for claim, outside in answer.tried.items():
+        diagnostics.append(_where_it_fails(outside, checks, _said([claim], dynamic, job)))
+        conditions.append(SizeCondition(stated(claim, symbols), "tried", diagnostics[-1].node))
+    return diagnostics, conditions
+
+
+def report_doubt(doubt: str, gap: Condition | None, collector: Collector) -> None:
+    lost = "no rule says which sizes this takes" if gap else "the conditions could not be confirmed"
+    help = "give the sizes with --input or --dim to decide it"
+    with resume(gap.frame) if gap and gap.frame else contextlib.nullcontext():
+        collector.add(f"{lost}, and {doubt}", severity="note", code="undecided.size", help=help)
+
+
+def report_missing_ranks(inputs: Values, collector: Collector) -> None:
+    for name, value in inputs.items():
+        if value.kind == "tensor" and value.shape is None:
+            message = f"the rank of input `{name}` is not known, so what is done with it was not checked"
+            help = "give its shape with --input to decide it"
+            return collector.add(message, severity="note", code="undecided.size", help=help)
+
+
+def record(inputs: Values, conditions: Sequence[SizeCondition], *, is_complete: bool) -> Accepts:
+    names = free_names(inputs)
+    symbols, axes = symbols_for(names), list(axes_in(inputs))
+    sizes = [
+        NamedSize(name, symbols[name], tuple((owner, axis) for owner, axis, dim in axes if dim == name))
+        for name in names
+    ]
+    return Accepts(tuple(sizes), tuple(conditions), is_complete)
+
+
+def _declared_dynamic(declared: Values, inputs: Values) -> set[object]:
+    """The names on axes that the model itself leaves open, rather than the user."""
+    open_axes = {(name, axis) for name, axis, dim in axes_in(declared) if not isinstance(dim, int)}
+    return {dim for name, axis, dim in axes_in(inputs) if (name, axis) in open_axes}
+
+
+def _is_fixed(claim: Claim, dynamic: set[object]) -> bool:
+    return bool(pinned_to(claim)) and names_of(claim) <= dynamic
+
+
+def _said(claims: Sequence[Claim], dynamic: set[object], job: Job) -> dict[str, Any]:
+    if not _is_fixed(claims[0], dynamic):
+        return {"message": demand(claims), "severity": "note", "code": "size.condition"}
+    [name], [number, *one] = names_of(claims[0]), pinned_to(claims[0])
+    message = f"`{name}` is declared dynamic, but only {name}={number} works"
+    message += ", and 1 by broadcasting" if one else ""
+    help = f"{job.export_advice}; or declare the axis as a fixed {number}"
+    return {"message": message, "severity": "warning", "code": "size.fixed", "help": help}
+
+
+def _at_its_node(causes: Sequence[Condition], said: Mapping[str, Any]) -> Diagnostic:
+    first, collector = causes[0], Collector()
+    blame = dict.fromkeys(part for cause in causes for part in cause.blame)
+    notes = [f"otherwise, {first.complaint}"] if 0 < len(first.complaint) <= _LONGEST_COMPLAINT else []
+    options = {key: value for key, value in said.items() if key != "message"}
+    with resume(first.frame) if first.frame else contextlib.nullcontext():
+        collector.add(said["message"], blame=blame, notes=notes, **options)
+    return without_picture(collector.report().diagnostics[0])
+
+
+def _where_it_fails(outside: Point | None, checks: NumberChecks, said: Mapping[str, Any]) -> Diagnostic:
+    collector = _FirstError(said["severity"], said["code"])
+    if outside:
+        checks.job.run(checks.inputs_at(outside), collector)
+    for fault in collector.report().diagnostics:
+        numbers = ", ".join(f"{name}={number}" for name, number in (outside or {}).items())
+        notes = (f"found by trying numbers; with {numbers}, {fault.message}",)
+        return without_picture(replace(fault, message=said["message"], help=said.get("help"), notes=notes))
+    return Diagnostic(**said, notes=("found by trying numbers",))
+
+
+def without_picture(diagnostic: Diagnostic) -> Diagnostic:
+    """A note is nothing to centre a picture on. Without one, the whole model is drawn."""
+    return replace(diagnostic, graph=None, listing=()) if diagnostic.severity == "note" else diagnostic
+
+
+class _FirstError(Collector):
+    """Keeps where a run first fails, as what it is here: the edge of a condition, and no error."""
+
+    def __init__(self, severity: str, code: str) -> None:
+        super().__init__()
+        self._instead = {"severity": severity, "code": code}
+
+    def add(self, error_or_message: BaseException | str, **said: Any) -> None:
+        if said.get("severity", "error") == "error" and not self.report().diagnostics:
+            super().add(error_or_message, **{**said, **self._instead})

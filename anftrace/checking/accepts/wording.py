@@ -1,0 +1,70 @@
+"""Claims in words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anftrace.shapes import Expression
+from anftrace.shapes.claims import Claim, Junction, Relation, names_of
+from anftrace.shapes.expressions import constant_of
+from anftrace.shapes.spelling import as_remainder, stated
+
+
+def demand(claims: Sequence[Claim]) -> str:
+    """Such as "`height` and `width` must be multiples of 4"."""
+    alike: dict[tuple[str, str] | None, list[Claim]] = {}
+    for claim in claims:
+        alike.setdefault(_phrase(claim), []).append(claim)
+    clauses = []
+    for phrase, group in alike.items():
+        if phrase is None:
+            clauses.append(f"the sizes must meet {joined([f'`{stated(claim)}`' for claim in group])}")
+        else:
+            names = joined([f"`{name}`" for claim in group for name in names_of(claim)])
+            clauses.append(f"{names} must be {phrase[1] if len(group) > 1 else phrase[0]}")
+    return ", and ".join(clauses)
+
+
+def pinned_to(claim: Claim) -> list[int]:
+    """The one number that a claim leaves its name, then 1 if that passes too. Empty for any other claim."""
+    parts = claim.parts if isinstance(claim, Junction) and claim.word == "or" else (claim,)
+    numbers = [_compared_number(part, "==", 1) for part in parts]
+    if len(names_of(claim)) != 1 or None in numbers or numbers[1:] not in ([], [1]):
+        return []
+    return [number for number in numbers if number]
+
+
+def joined(words: Sequence[str], last_word: str = "and") -> str:
+    return f"{', '.join(words[:-1])} {last_word} {words[-1]}" if len(words) > 1 else words[0]
+
+
+def _phrase(claim: Claim) -> tuple[str, str] | None:
+    """What one name must be, and what several must be."""
+    if numbers := pinned_to(claim):
+        text = joined(list(map(str, numbers)), "or")
+    elif least := _compared_number(claim, ">=", 1):
+        text = f"at least {least}"
+    elif most := _compared_number(claim, ">=", -1):
+        text = f"at most {most}"
+    elif divisor := _divisor(claim):
+        return ("even", "even") if divisor == 2 else (f"a multiple of {divisor}", f"multiples of {divisor}")
+    else:
+        return None
+    return text, text
+
+
+def _compared_number(claim: Claim, sign: str, coefficient: int) -> int | None:
+    """The number, if the claim is `coefficient * (name - number)` against 0."""
+    if not isinstance(claim, Relation) or claim.sign != sign:
+        return None
+    constant, size = constant_of(claim.expression), Expression.named(min(claim.expression.names))
+    return -constant * coefficient if claim.expression == coefficient * size + constant else None
+
+
+def _divisor(claim: Claim) -> int | None:
+    if isinstance(claim, Relation) and claim.sign == "==":
+        size = Expression.named(min(claim.expression.names))
+        match as_remainder(claim.expression) or as_remainder(-claim.expression):
+            case dividend, int(divisor), 0 if dividend == size:
+                return divisor
+    return None

@@ -1,0 +1,42 @@
+"""Help for the first error that other inputs mend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from anftrace import Diagnostic
+from anftrace.checking.advice.candidates import other_forms, other_sizes
+from anftrace.checking.advice.limits import Limits
+from anftrace.checking.advice.repeats import fold_errors
+from anftrace.checking.advice.suspects import find_suspects
+from anftrace.checking.advice.trials import Suggestion, Trials
+
+
+def with_help(diagnostics: Sequence[Diagnostic], trials: Trials) -> Sequence[Diagnostic]:
+    for fault in diagnostics:
+        if fault.severity != "error" or fault.help or trials.are_over:
+            continue
+        if suggestion := _suggestion(fault, trials):
+            helped = replace(fault, help=suggestion.text)
+            diagnostics = [helped if other is fault else other for other in diagnostics]
+            # A wrong layout is the one fault, however many nodes it upsets.
+            return fold_errors(diagnostics, helped) if suggestion.only_moves_axes else diagnostics
+    return diagnostics
+
+
+def _suggestion(fault: Diagnostic, trials: Trials) -> Suggestion | None:
+    """Another dtype, rank or layout comes first: sizes that pass would only hide such a mistake."""
+    job, inputs = trials.job, trials.inputs
+    suspects = list(find_suspects(fault.origins, inputs))
+    forms = list(other_forms(suspects, fault.origins, [operand.value for operand in fault.operands], inputs))
+    found = trials.first_passing(filter(trials.needs_no_export, forms), suspects)
+    if found or not suspects or trials.are_over:
+        return found
+    with trials.one_more():
+        limits = Limits(job, inputs, suspects)
+    nearest, guessed = list(limits.changes()), list(other_sizes(suspects, inputs, job.declared))
+    ordered = [*nearest, *forms, *guessed] if limits.are_plain else [*forms, *guessed, *nearest]
+    found = trials.first_passing(ordered, suspects)
+    rule = found and limits.rule(found.change)
+    return replace(found, text=f"{found.text}; {rule}") if found and rule else found

@@ -1,0 +1,119 @@
+"""Help from a model's conditions: the nearest sizes that it accepts, and the rule that they follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from anftrace import InputError
+from anftrace.checking.accepts.wording import demand, joined, pinned_to
+from anftrace.checking.advice.suspects import Suspect
+from anftrace.checking.binding import fill_names
+from anftrace.checking.naming import Values, axes_in, free_names, with_dims
+from anftrace.checking.protocol import Job, Tally
+from anftrace.info.value import Dim
+from anftrace.shapes import Conditions, Expression
+from anftrace.shapes.claims import Claim, compared, is_met, names_of
+from anftrace.shapes.examples import nearest
+from anftrace.shapes.solver import is_linear
+from anftrace.shapes.statements import solve
+
+_MOST_RULES = 2
+
+
+class Limits:
+    """The conditions of a model whose inputs failed, with names in place of the sizes that might change."""
+
+    def __init__(self, job: Job, inputs: Values, suspects: Sequence[Suspect]) -> None:
+        self._inputs, self._named = inputs, _opened(inputs, job.declared, suspects)
+        self._conditions = Conditions()
+        self._given = self._numbers_in(inputs)
+        self._broken: list[Claim] = []
+        has_only_numbers = all(isinstance(dim, int) for _, _, dim in axes_in(inputs))
+        self._is_known = bool(self._given) and has_only_numbers and self._infer(job)
+        if self._is_known:
+            claims = [statement.claim for statement in solve(self._conditions)]
+            self._claims = [claim for claim in claims if names_of(claim) <= self._given.keys()]
+            self._broken = [claim for claim in self._claims if not is_met(claim, self._given)]
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether no broken condition has a product of sizes, for which the nearest are seldom the usual."""
+        return all(map(is_linear, self._broken))
+
+    def changes(self) -> Iterator[Values]:
+        if not self._is_known:
+            return
+        # A 1 that is stretched would pass, and mend nothing. Only what is stretched already may stay so.
+        unstretched = [
+            equal
+            for claim, equal in self._conditions.unstretched.items()
+            if names_of(claim) <= self._given.keys()
+            and (is_met(equal, self._given) or not is_met(claim, self._given))
+        ]
+        if point := nearest(self._conditions.solver, [*self._claims, *unstretched], self._given):
+            changed = fill_names(self._named, point, {})
+            yield {name: value for name, value in changed.items() if value != self._inputs[name]}
+
+    def rule(self, change: Values) -> str:
+        """The conditions that a change mends, such as "`height` must be a multiple of 32: 288 or 320"."""
+        point = self._numbers_in({**self._inputs, **change})
+        if not self._broken or point.keys() != self._given.keys():
+            return ""
+        if not all(is_met(claim, point) for claim in self._broken):
+            return ""
+        claims = self._broken[:_MOST_RULES]
+        names = sorted({name for claim in claims for name in names_of(claim)})
+        choices = {tuple(self._neighbours(name, point)) for name in names}
+        if len(choices) > 1 or len(numbers := choices.pop()) < 2 or pinned_to(claims[0]):
+            return demand(claims)
+        return f"{demand(claims)}: {joined(list(map(str, numbers)), 'or')}"
+
+    def _neighbours(self, name: str, point: dict[str, int]) -> Iterator[int]:
+        """The accepted numbers on either side of the given one, with the other sizes as in `point`."""
+        size, given = Expression.named(name), self._given[name]
+        others = [compared(Expression.named(other), "==", point[other]) for other in point if other != name]
+        for side in (compared(given, ">=", size), compared(size, ">=", given)):
+            if found := nearest(
+                self._conditions.solver, [*self._claims, *others, side], {**point, name: given}
+            ):
+                yield found[name]
+
+    def _infer(self, job: Job) -> bool:
+        tally = Tally()
+        try:
+            with self._conditions:
+                job.run(self._named, tally)
+        except InputError:  # The engine takes no names.
+            return False
+        return tally.verdict is not False and not self._conditions.conflict()
+
+    def _numbers_in(self, values: Values) -> dict[str, int]:
+        """Of two axes with one name, the first counts."""
+        sizes = {(name, axis): dim for name, axis, dim in axes_in(values)}
+        free, numbers = free_names(self._named), {}
+        for name, axis, dim in axes_in(self._named):
+            if dim in free and dim not in numbers and isinstance(number := sizes.get((name, axis)), int):
+                numbers[str(dim)] = number
+        return numbers
+
+
+def _opened(inputs: Values, declared: Values, suspects: Sequence[Suspect]) -> Values:
+    """With names on the axes that the model declares dynamic. If it declares nothing, on the suspect ones."""
+    ranks = {name: len(value.shape) for name, value in declared.items() if value.shape is not None}
+    stated = {(name, axis): dim for name, axis, dim in axes_in(declared)}
+    suspected = {(suspect.name, axis) for suspect in suspects for axis in suspect.axes}
+    for suspect in suspects:
+        if (
+            len(suspect.shape) > 3 and max(suspect.axes, default=0) >= 2
+        ):  # A wrong height hides a wrong width.
+            suspected.update((suspect.name, axis) for axis in range(2, len(suspect.shape)))
+    sizes = {(axis, dim) for name, axis, dim in axes_in(inputs) if (name, axis) in suspected}
+
+    def named(name: str, axis: int, dim: Dim) -> Dim:
+        if name not in ranks:  # A mask has to move with the ids that it is as long as.
+            return f"{name}.shape[{axis}]" if (axis, dim) in sizes else dim
+        if ranks[name] != len(inputs[name].shape or ()) or isinstance(stated[name, axis], int) or not dim:
+            return dim
+        return stated[name, axis] or f"{name}.shape[{axis}]"
+
+    return with_dims(inputs, named) if suspected else inputs
