@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from anftrace import Collector, InputError, Report
+from anftrace import Collector, InputError, Report, Value
 from anftrace.checking.accepts.conflicts import report_conflict
 from anftrace.checking.accepts.finding import find
 from anftrace.checking.accepts.numbers import NumberChecks
@@ -131,6 +130,10 @@ def _passed(job: Job, outcome: _Outcome, run: Run, *, is_as_declared: bool) -> R
     return Report(
         (*diagnostics, *collector.report().diagnostics),
         accepts=accepts,
-        inputs=tuple(itertools.starmap(Argument, inputs.items())),
-        outputs=tuple(itertools.starmap(Argument, output_types(run, conditions, names).items())),
+        inputs=_arguments(inputs),
+        outputs=_arguments(output_types(run, conditions, names)),
     )
+
+
+def _arguments(values: Mapping[str, Value | None]) -> tuple[Argument, ...]:
+    return tuple(Argument(str(name), value) for name, value in values.items())  # A damaged name may be bytes.

@@ -17,7 +17,7 @@ _SMALL = (1, 2, 3, 4, 7, 8, 16, 32)  # for the other sizes, where their guesses 
 
 
 def nearest(solver: Solver, claims: Sequence[Claim], guess: Mapping[str, int]) -> Numbers | None:
-    """Numbers near the guess, whose first names move least. None if none were found."""
+    """Numbers near the guess, or None. The first names move least, and a tie goes to the larger."""
     if any(claim is False for claim in claims):
         return None
     unguessed = {name: 1 for claim in claims for name in sorted(names_of(claim))}
@@ -53,7 +53,7 @@ def _solved(solver: Solver, claims: Sequence[Claim], guess: Numbers) -> Numbers 
         size = Expression.named(name)
         below = solver.greatest([*claims, compared(wanted, ">=", size)], name)
         above = None if below == wanted else solver.least([*claims, compared(size, ">=", wanted)], name)
-        if not (options := [number for number in (below, above) if number is not None]):
+        if not (options := [number for number in (above, below) if number is not None]):
             return None
         point[name] = min(options, key=lambda number: abs(number - wanted))
         claims.append(compared(size, "==", point[name]))

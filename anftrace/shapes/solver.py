@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from anftrace.shapes.bounds import highest, lowest
-from anftrace.shapes.claims import Claim, Junction, Relation, names_of, negation, relations_in
+from anftrace.shapes.claims import Claim, Junction, Relation, compared, names_of, negation, relations_in
 from anftrace.shapes.expressions import Atom, Expression, Known, Product, atoms_in, summed, terms_of
 
 _MOST_OPERATIONS = 300_000  # for one question: isl's own count, so that answers don't depend on the machine
@@ -69,9 +69,25 @@ class Solver:
         if any(claim is False for claim in claims):
             return True
         try:
-            return bool(self._ask(claims, lambda sizes: sizes.is_empty()))
+            if self._is_empty(claims):
+                return True
+            facts = self._positive_products(claims)
+            return bool(facts) and self._is_empty([*claims, *facts])
         except Undecidable:
             return False
+
+    def _is_empty(self, claims: Sequence[Claim]) -> bool:
+        return bool(self._ask(claims, lambda sizes: sizes.is_empty()))
+
+    def _positive_products(self, claims: Sequence[Claim]) -> list[Claim]:
+        """What isl can't see for itself: that a product is at least 1 if each factor is."""
+        relations = (relation for claim in claims for relation in relations_in(claim))
+        products = {product: None for r in relations for product, _ in r.expression.terms if len(product) > 1}
+        return [
+            compared(summed([(product, 1)]), ">=", 1)
+            for product in products
+            if all(self._is_empty([*claims, compared(0, ">=", summed([((atom,), 1)]))]) for atom in product)
+        ]
 
     def implies(self, claims: Iterable[Claim], claim: Claim) -> bool:
         """Whether it is proved that sizes which meet the claims meet `claim` too."""

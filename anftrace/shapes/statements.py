@@ -24,6 +24,7 @@ from anftrace.shapes.claims import (
 from anftrace.shapes.conditions import Condition, Conditions
 from anftrace.shapes.expressions import Expression, Known, atoms_in, constant_of, lone_atoms
 from anftrace.shapes.patterns import MOST_STRETCHES, Stretch, between, descriptions, stretches_of
+from anftrace.shapes.separating import separated
 from anftrace.shapes.solver import Solver, Undecidable, groups, is_linear, related
 
 _COUNTED = (300, 5000)  # how far numbers are tried where the solver is of no use
@@ -48,7 +49,11 @@ def solve(conditions: Conditions) -> list[Statement]:
             proved |= dict.fromkeys(conjuncts(claim), is_proved)
             described.update(own)
         claims = [*proved, *(claim for claim in group if claim not in described)]
-        for claim in _shortened(solver, claims):
+        claims = _shortened(solver, claims)
+        is_tangled = any(len(names_of(claim)) > 1 and not is_linear(claim) for claim in claims)
+        if is_tangled and (apart := separated(solver, claims)) is not None:
+            claims, proved = apart, {claim: proved.get(claim, False) for claim in apart}
+        for claim in claims:
             cause = conditions.found[_cause(solver, claim, group)]
             statements.append(Statement(claim, cause, proved.get(claim, True)))
     return statements

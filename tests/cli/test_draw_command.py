@@ -27,7 +27,7 @@ def test_a_faulty_model_is_drawn_whole():
 
 def test_a_clean_check_writes_the_whole_model(tmp_path, capsys):
     assert main(["check", UNET, "--input", "x=[1,3,8,8]", "-o", "m.ir", "-o", "m.svg", "-o", "m.json"]) == 0
-    assert capsys.readouterr().out == "ok: no error found\n"
+    assert capsys.readouterr().out == "x: f32[1,3,8,8] -> f32[1,1,8,8]\nok: no error found\n"
     assert "conv2d: f32[1,4,8,8] = Conv(x, stem.weight, stem.bias)" in (tmp_path / "m.ir").read_text()
     assert "head.weight" in words("m.svg")
     assert json.loads((tmp_path / "m.json").read_text())["graph"] is None

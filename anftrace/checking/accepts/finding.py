@@ -52,12 +52,16 @@ def _confirm(answer: Answer, solver: Solver, checks: NumberChecks) -> bool:
         return False
     is_confirmed = True
     for statement in list(answer.statements):
-        if outside := _just_outside(solver, statement.claim, claims, inside):
-            if checks.passes(outside):
-                answer.statements.remove(statement)
-                is_confirmed = False
-            elif edge := nearest(solver, claims, outside):
-                is_confirmed &= checks.passes(edge) is not False
+        # A rule may have missed that a size of 1 broadcasts.
+        guesses = (inside, inside | dict.fromkeys(names_of(statement.claim), 1))
+        outside = [
+            point for guess in guesses if (point := _just_outside(solver, statement.claim, claims, guess))
+        ]
+        if any(map(checks.passes, outside)):
+            answer.statements.remove(statement)
+            is_confirmed = False
+        elif outside and (edge := nearest(solver, claims, outside[0])):
+            is_confirmed &= checks.passes(edge) is not False
     return is_confirmed and (any(passed for _, passed in checks.seen()) or checks.passes(inside) is True)
 
 

@@ -61,7 +61,7 @@ def record(inputs: Values, conditions: Sequence[SizeCondition], *, is_complete: 
     names = free_names(inputs)
     symbols, axes = symbols_for(names), list(axes_in(inputs))
     sizes = [
-        NamedSize(name, symbols[name], tuple((owner, axis) for owner, axis, dim in axes if dim == name))
+        NamedSize(name, symbols[name], tuple((str(owner), axis) for owner, axis, dim in axes if dim == name))
         for name in names
     ]
     return Accepts(tuple(sizes), tuple(conditions), is_complete)

@@ -20,8 +20,10 @@ def with_help(diagnostics: Sequence[Diagnostic], trials: Trials) -> Sequence[Dia
         if suggestion := _suggestion(fault, trials):
             helped = replace(fault, help=suggestion.text)
             diagnostics = [helped if other is fault else other for other in diagnostics]
-            # A wrong layout is the one fault, however many nodes it upsets.
-            return fold_errors(diagnostics, helped) if suggestion.only_moves_axes else diagnostics
+            # A wrong layout is one fault, however many nodes it upsets. So is a size that fails each join.
+            are_alike = all(other.code == fault.code for other in diagnostics if other.severity == "error")
+            is_one_fault = suggestion.only_moves_axes or (are_alike and suggestion.meets_one_rule)
+            return fold_errors(diagnostics, helped) if is_one_fault else diagnostics
     return diagnostics
 
 
@@ -39,4 +41,6 @@ def _suggestion(fault: Diagnostic, trials: Trials) -> Suggestion | None:
     ordered = [*nearest, *forms, *guessed] if limits.are_plain else [*forms, *guessed, *nearest]
     found = trials.first_passing(ordered, suspects)
     rule = found and limits.rule(found.change)
-    return replace(found, text=f"{found.text}; {rule}") if found and rule else found
+    if not (found and rule):
+        return found
+    return replace(found, text=f"{found.text}; {rule}", meets_one_rule=len(found.change) == 1)

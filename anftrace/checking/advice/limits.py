@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from anftrace import InputError
@@ -18,6 +19,7 @@ from anftrace.shapes.solver import is_linear
 from anftrace.shapes.statements import solve
 
 _MOST_RULES = 2
+_LONGEST_ROW = 64
 
 
 class Limits:
@@ -31,6 +33,7 @@ class Limits:
         has_only_numbers = all(isinstance(dim, int) for _, _, dim in axes_in(inputs))
         self._is_known = bool(self._given) and has_only_numbers and self._infer(job)
         if self._is_known:
+            self._forbid_stretching()
             claims = [statement.claim for statement in solve(self._conditions)]
             self._claims = [claim for claim in claims if names_of(claim) <= self._given.keys()]
             self._broken = [claim for claim in self._claims if not is_met(claim, self._given)]
@@ -43,14 +46,10 @@ class Limits:
     def changes(self) -> Iterator[Values]:
         if not self._is_known:
             return
-        # A 1 that is stretched would pass, and mend nothing. Only what is stretched already may stay so.
-        unstretched = [
-            equal
-            for claim, equal in self._conditions.unstretched.items()
-            if names_of(claim) <= self._given.keys()
-            and (is_met(equal, self._given) or not is_met(claim, self._given))
-        ]
-        if point := nearest(self._conditions.solver, [*self._claims, *unstretched], self._given):
+        if point := nearest(self._conditions.solver, self._claims, self._given):
+            for name in point:
+                if point[name] != self._given[name]:
+                    point[name] = self._roundest(name, point)
             changed = fill_names(self._named, point, {})
             yield {name: value for name, value in changed.items() if value != self._inputs[name]}
 
@@ -77,6 +76,28 @@ class Limits:
                 self._conditions.solver, [*self._claims, *others, side], {**point, name: given}
             ):
                 yield found[name]
+
+    def _roundest(self, name: str, point: dict[str, int]) -> int:
+        """Where rounding lets a few numbers in a row pass, such as 224 to 255, the one that halves best."""
+
+        def passes(number: int) -> bool:
+            return number >= 1 and all(is_met(claim, point | {name: number}) for claim in self._claims)
+
+        here, reach = point[name], min(point[name] // 2, _LONGEST_ROW)
+        below = list(itertools.takewhile(passes, range(here - 1, here - reach - 1, -1)))
+        above = list(itertools.takewhile(passes, range(here + 1, here + reach + 1)))
+        if reach in (len(below), len(above)):
+            return here
+        return max((here, *below, *above), key=lambda number: number & -number)
+
+    def _forbid_stretching(self) -> None:
+        """A 1 that is stretched would pass, and mend nothing. Only what is stretched already may stay so."""
+        found = self._conditions.found
+        for claim, equal in self._conditions.unstretched.items():
+            if names_of(claim) <= self._given.keys() and not isinstance(equal, bool):
+                is_stretched = is_met(claim, self._given) and not is_met(equal, self._given)
+                if not is_stretched and not self._conditions.solver.rules_out([*found, equal]):
+                    found.setdefault(equal, found[claim])
 
     def _infer(self, job: Job) -> bool:
         tally = Tally()

@@ -30,6 +30,7 @@ class Suggestion:
     change: Values
     text: str
     only_moves_axes: bool
+    meets_one_rule: bool = False  # whether it only makes one input meet the model's conditions
 
 
 class Trials:

@@ -26,13 +26,24 @@ def reshape(shape: Shape, target: Shape) -> Shape:
             message = f"can't reshape {show(shape)} to {show(target)}: {counts}"
             require(_axis_by_axis(shape, target, fits), message, *_misfit(shape, target))
         return target
-    if (fits := all_of([*(size >= 1 for size in given), (have % want).equals(0)])) is not True:
+    if (fits := all_of([*(size >= 1 for size in given), _divides(given, shape)])) is not True:
         counts = f"{have} elements are not a multiple of {want}"
         require(
             fits, f"can't reshape {show(shape)} to {show(target)}: {counts}", *_misfit(shape, given, free[0])
         )
     filled = _filled(list(shape), given, before=free[0])
     return [filled if index in free else size for index, size in enumerate(target)]
+
+
+def _divides(given: Shape, shape: Shape) -> Claim:
+    """Equal sizes cancel first: once `(H + 1) * W` is multiplied out, its factors are hard to find."""
+    rest, divisors = list(shape), []
+    for size in given:
+        if twin := next((axis for axis in rest if axis.value is not None and axis.value == size.value), None):
+            rest.remove(twin)
+        else:
+            divisors.append(size)
+    return (product(rest) % product(divisors)).equals(0)
 
 
 def _filled(shape: Shape, given: Shape, before: int) -> Size:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 
 import pytest
+from accepted import is_accepted
 from expectations import faults, only_fault
 from onnx import helper
 from onnx_text import inferred, model
@@ -139,7 +140,9 @@ def test_a_named_size_in_any_place_is_no_fault(call, operands, count):
         for axis in range(len(operand.shape) if operand else 0):
             named = Value(operand.dtype, (*operand.shape[:axis], "N", *operand.shape[axis + 1 :]))
             proto = one_node(call, [*operands[:index], named, *operands[index + 1 :]], count)
-            assert not faults(engine.check(proto))
+            report = engine.check(proto)
+            assert {fault.code for fault in faults(report)} <= {"size.fixed"}
+            assert is_accepted(report, {"N": operand.shape[axis]})
 
 
 def test_symbols_pass_through_and_a_fault_has_blame():

@@ -102,7 +102,7 @@ def test_patches_come_from_the_image_and_not_the_batch():
     ],
 )
 def test_help_is_what_the_author_would_do(text, inputs, advice):
-    assert only_fault(check(text, inputs)).help == f"passes with {advice}"
+    assert only_fault(check(text, inputs)).help.split(";")[0] == f"passes with {advice}"
 
 
 def test_the_same_clash_in_keys_and_values_is_told_once():
@@ -125,13 +125,14 @@ def test_a_piece_has_the_size_that_the_split_gave_it():
 def test_an_image_that_is_far_too_small_gets_help():
     text = """main (float[1,1,H,W] x, float[1,1,3,3] w) => (y) {
       a = MaxPool<kernel_shape = [32,32], strides = [32,32]>(x)  y = Conv(a, w) }"""
-    assert only_fault(check(text, {"x": "[1,1,32,32]"})).help == "passes with x=f32[1,1,96,96]"
+    advice = only_fault(check(text, {"x": "[1,1,32,32]"})).help
+    assert advice == "passes with x=f32[1,1,96,96]; `H` and `W` must be at least 96"
 
 
 def test_help_scales_the_width_along_with_the_height():
     text = """g (float[1,1,H,W] x) => (y) <int64[4] s = {1,1,16,12}> { grid = ConstantOfShape(s)
       p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)  y = Add(p, grid) }"""
-    assert only_fault(check(text, ["[1,1,640,480]"])).help == "passes with x=f32[1,1,32,24]"
+    assert only_fault(check(text, ["[1,1,640,480]"])).help.startswith("passes with x=f32[1,1,32,24];")
 
 
 def test_an_input_of_unknown_rank_is_neither_blamed_nor_resized():

@@ -41,7 +41,7 @@ def test_wrong_names_list_the_right_ones():
 
 
 def test_replacing_a_fixed_shape_is_noted_and_outdates_the_declared_output():
-    report = check(PRODUCT, ["w=[4,7]"])
+    report = check(PRODUCT, ["w=[4,7]"], dims={"K": 4})
     [note] = report.diagnostics
     assert (report.verdict, note.severity) == ("ok", "note")
     assert "until it is exported again" in note.message

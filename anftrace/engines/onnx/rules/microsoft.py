@@ -68,7 +68,8 @@ def embed_norm(op: Op) -> tuple[Shape, Shape, Shape]:
         op.expect(operand, features, meaning=_EACH_FEATURE)
     positions = op.axes(3, 2)[0]
     if op.has(8):
-        op.expect(8, 1 if op.axes(8, 2)[0].value == 1 else batch, length, meaning="like the ids")
+        op.expect(8, Size(None), length, meaning="like the ids")
+        op.expect_unless(op.axes(8, 2)[0].equals(1), 8, batch, length, meaning="like the ids")
     else:
         message = f"the sequence outgrows the position embedding: {length} vs {positions}"
         require(length <= positions, message, length, positions)

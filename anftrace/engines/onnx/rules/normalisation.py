@@ -1,7 +1,7 @@
 """Normalisations, whose parameters must fit the axes that they scale."""
 
 from anftrace.engines.onnx.operators.op import Op, rule
-from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, product, stretch
+from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, product, require, stretch
 
 
 @rule("BatchNormalization")
@@ -21,11 +21,14 @@ def channel_norm(op: Op) -> Shape:
         divisible(x[1], op.positive("num_groups"), "the channels don't split into the groups")
         count, what = (count, what) if op.version >= 21 else (Size(op.attr("num_groups")), "group")
     for operand in (1, 2):
-        is_only_reshaped = op.rank(operand) is not None and product(op.axes(operand)).value in (
-            1,
-            count.value,
-        )
-        with op.tolerated(op.name == "GroupNormalization" and is_only_reshaped):
+        if op.name == "GroupNormalization" and op.rank(operand) is not None:
+            # onnxruntime only reshapes these, so it bears any shape with as many elements, or with one.
+            held = product(op.axes(operand))
+            message = (
+                f"{op.label(operand)} has {held} elements, but needs one for each {what}: {held} vs {count}"
+            )
+            require(held.equals(count) | held.equals(1), message, held, count)
+        with op.tolerated(op.name == "GroupNormalization"):
             op.expect(operand, count, meaning=f"one for each {what}")
     return x
 

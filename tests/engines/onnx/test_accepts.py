@@ -1,0 +1,162 @@
+"""The sizes that a model is said to accept are those that onnxruntime runs."""
+
+import io
+import itertools
+import random
+import warnings
+
+import onnx
+import pytest
+import torch
+from accepted import is_accepted, runner
+from expectations import CASES, assert_fits_the_schema, faults, only_fault, rows
+from onnx_stacks import random_stack
+from onnx_text import check, model
+
+from anftrace import Report, format_text
+from anftrace.engines import onnx as engine
+from anftrace.shapes import solver
+
+
+def stated(report):
+    return [(condition.expression, condition.basis) for condition in report.accepts.conditions]
+
+
+def assert_agrees(proto, report, numbers):
+    runs, names = runner(proto), [size.name for size in report.accepts.sizes]
+    for point in itertools.product(numbers, repeat=len(names)):
+        sizes = dict(zip(names, point))
+        assert is_accepted(report, sizes) == runs(sizes), (sizes, stated(report))
+
+
+@pytest.mark.parametrize("has_solver", [True, False])
+@pytest.mark.parametrize("row", rows("accepts"))
+def test_cases(row, has_solver, monkeypatch):
+    monkeypatch.setattr(solver, "is_installed", lambda: has_solver)
+    report = engine.check(CASES / "accepts" / row["file"])
+    assert Report.from_json(report.to_json()) == report
+    assert_fits_the_schema(report.to_json())
+    assert len(format_text(report).splitlines()) <= 30
+    if row["accepts"] == "False":
+        assert report.verdict == "error" or (report.verdict == "undecided" and not has_solver)
+        return
+    assert report.verdict == "ok"
+    assert report.accepts.complete
+    assert [fault.code for fault in faults(report)] == ["size.fixed"] * ("fixed" in row)
+    assert all(condition.node for condition in report.accepts.conditions)
+    rng, numbers = random.Random(0), range(row.get("smallest", 1), 130)
+    for _ in range(500):
+        sizes = {name: rng.choice([size, rng.choice(numbers)]) for name, size in row["example"].items()}
+        assert is_accepted(report, sizes) == eval(row["accepts"], {}, sizes), sizes
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_stacks(seed):
+    proto = random_stack(seed)
+    report = engine.check(proto)
+    assert report.accepts.complete
+    assert_agrees(proto, report, (*range(1, 14), 16, 18, 24, 27, 36))
+
+
+def test_the_unet_is_told_in_a_few_lines(snapshot, monkeypatch):
+    monkeypatch.chdir(CASES.parent.parent)
+    text = format_text(engine.check("samples/unet.onnx"))
+    assert text.startswith("note[size.condition]: `height` and `width` must be multiples of 4\n")
+    assert "x: f32[batch,3,height,width] -> f32[batch,1,height,width]" in text
+    assert text == snapshot
+
+
+def exported(net, example, axes):
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            net.eval(), (example,), file, input_names=["x"], dynamic_axes={"x": axes}, dynamo=False
+        )
+    return onnx.load_from_string(file.getvalue())
+
+
+def test_the_legacy_exporter_pins_attention_to_one_length_and_that_is_said_once():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    net = torch.nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
+    proto = exported(net, torch.ones(2, 5, 8), {0: "batch", 1: "length"})
+    report = engine.check(proto)
+    [warning] = report.diagnostics
+    assert (warning.code, warning.severity) == ("size.fixed", "warning")
+    assert "only length=5 works" in warning.message
+    assert "5 is fixed in constant" in format_text(report)
+    assert "dynamo=True" in warning.help
+    assert_agrees(proto, report, range(1, 8))
+
+
+def test_an_output_that_only_claims_to_be_dynamic():
+    report = check("g (float[N,3] x) => (float[N,3] y) <int64[1] a = {0}> { y = ReduceSum(x, a) }")
+    assert "axis 0 of output `y` is declared dynamic, as `N`, but is always 1" in only_fault(report).message
+    assert not check("g (float[N,3] x) => (float[N,3] y) { y = Relu(x) }", dims={"N": 1}).diagnostics
+
+
+def test_sizes_without_names_get_them():
+    report = check("g (float[?,?] x, float[4,2] w) => (y) { y = MatMul(x, w) }")
+    assert stated(report) == [("x_1 == 4", "proved")]
+    assert [size.axes for size in report.accepts.sizes] == [(("x", 0),), (("x", 1),)]
+
+
+def test_an_input_of_unknown_rank_is_not_called_ok():
+    assert check("g (float[] x, float[4,2] w) => (y) { y = MatMul(x, w) }").verdict == "undecided"
+
+
+BRANCHES = """g (float[N] x) => (y) <int64 limit = {4}, int64[2] pairs = {-1,2}, int64[2] triples = {-1,3}> {
+  n = Size(x)  small = %s
+  y = If(small) <then_branch = t () => (float[?,?] p) { p = Reshape(x, pairs) },
+                 else_branch = e () => (float[?,?] q) { q = Reshape(x, triples) }> }"""
+
+
+def test_a_branch_needs_its_condition_only_where_it_is_taken():
+    proto = model(BRANCHES % "LessOrEqual(n, limit)")
+    report = engine.check(proto)
+    assert report.verdict == "ok"
+    assert_agrees(proto, report, range(1, 20))
+
+
+def test_a_loop_may_run_no_pass():
+    proto = model("""g (float[N] x) => (float[?] y) <int64 three = {3}, int64[2] pairs = {-1,2}> {
+      n = Size(x)  trips = Sub(n, three)
+      y = Loop(trips, , x) <body = b (int64 i, bool go, float[?] s) => (bool on, float[?] t) {
+        on = Identity(go)  folded = Reshape(s, pairs)  t = Relu(s) }> }""")
+    assert_agrees(proto, engine.check(proto), range(1, 12))
+
+
+def test_numbers_are_tried_where_no_rule_follows_a_size():
+    proto = model(
+        """g (float[N] x) => (float[?] y) <float[24] table = {%s}, int64[1] zero = {0}> {
+      n = Shape(x)  f = Cast<to=1>(n)  p = Mul(f, f)  r = Sqrt(p)  end = Cast<to=7>(r)
+      rows = Slice(table, zero, end)  y = Add(x, rows) }"""
+        % ",".join("1" * 24)
+    )
+    report = engine.check(proto)
+    assert stated(report) == [("N <= 24", "tried")]
+    assert "where N <= 24 (tried)" in format_text(report)
+    assert_agrees(proto, report, range(1, 40))
+
+
+def test_a_product_that_only_seems_to_tie_two_sizes():
+    proto = model("""g (float[H,W] x) => (y) <int64[2] two = {2,2}, int64[1] rest = {-1}> {
+      s = Shape(x)  half = Div(s, two)  t = Concat<axis=0>(rest, half, two)  r = Reshape(x, t)
+      one = Constant<value_ints=[0]>()  y = Squeeze(r, one) }""")
+    report = engine.check(proto)
+    assert [text for text, _ in stated(report)] == ["H % 2 == 0", "W % 2 == 0"]
+    assert_agrees(proto, report, range(1, 10))
+
+
+def test_help_gives_the_rule_and_its_neighbours():
+    advice = only_fault(engine.check(CASES / "accepts/pyramid.onnx", ["[1,1,300,320]"])).help
+    assert advice == "passes with x=f32[1,1,288,320]; `height` must be a multiple of 32: 288 or 320"
+
+
+def test_no_help_passes_by_mixing_samples():
+    advice = only_fault(engine.check(CASES / "onnx/baked_batch_help.onnxtxt", dims={"batch": 3})).help
+    assert advice == "passes with x=f32[2,2,6]; `batch` must be 2"
+
+
+def test_no_help_passes_by_an_accidental_broadcast():
+    advice = only_fault(check("g (float[N] x, float[9] table) => (y) { y = Add(x, table) }", ["[2]"])).help
+    assert advice == "passes with x=f32[9]; `N` must be 9"
