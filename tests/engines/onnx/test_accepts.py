@@ -126,12 +126,9 @@ def test_a_loop_may_run_no_pass():
 
 
 def test_numbers_are_tried_where_no_rule_follows_a_size():
-    proto = model(
-        """g (float[N] x) => (float[?] y) <float[24] table = {%s}, int64[1] zero = {0}> {
+    proto = model("""g (float[N] x) => (float[?] y) <int64[1] rows = {24}, int64[1] zero = {0}> {
       n = Shape(x)  f = Cast<to=1>(n)  p = Mul(f, f)  r = Sqrt(p)  end = Cast<to=7>(r)
-      rows = Slice(table, zero, end)  y = Add(x, rows) }"""
-        % ",".join("1" * 24)
-    )
+      table = ConstantOfShape(rows)  cut = Slice(table, zero, end)  y = Add(x, cut) }""")
     report = engine.check(proto)
     assert stated(report) == [("N <= 24", "tried")]
     assert "where N <= 24 (tried)" in format_text(report)
