@@ -6,37 +6,37 @@ from collections.abc import Hashable
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
 from anftrace.engines.anf import primitives
-from anftrace.engines.anf.context import Context, Part
-from anftrace.engines.anf.ir import Array, Closure, Graph, Node, Path, Record, Special, Use, leaves, to_value
-from anftrace.shapes import Clash, Unknown, tensor_origin
+from anftrace.engines.anf.context import Context, Portion
+from anftrace.engines.anf.ir import Array, Closure, Graph, Node, Record, Route, Special, Use, leaves, to_value
+from anftrace.shapes import Clash, Unknown, only_if, tensor_origin
 
-Thing = Graph | Node | Part
+Thing = Graph | Node | Portion
 _PACKS = ("tuple", "list", "slice", "closure")
 
 
 class AnfAdapter(Adapter):
     def key(self, obj: Thing, ctx: Context) -> Hashable:
-        return ctx if isinstance(obj, Graph) else (_part(obj), ctx)
+        return ctx if isinstance(obj, Graph) else (_portion(obj), ctx)
 
     def label(self, obj: Thing, ctx: Context) -> str:
         if isinstance(obj, Graph):
             return obj.name
-        node, path = _part(obj)
+        node, path = _portion(obj)
         name = _short(node) if node.name.startswith("%") and node.op != "parameter" else node.name
         return name + "".join(f"[{index}]" for index in path)
 
     def op(self, obj: Thing, ctx: Context) -> str | None:
         if isinstance(obj, Graph):
             return None
-        node = _part(obj).node
+        node = _portion(obj).node
         return "input" if node.op == "parameter" and ctx.caller is None else _short(node)
 
     def location(self, obj: Thing, ctx: Context) -> Location | None:
-        return obj.location if isinstance(obj, Graph) else _part(obj).node.location
+        return obj.location if isinstance(obj, Graph) else _portion(obj).node.location
 
     def value(self, obj: Thing, ctx: Context) -> Value | None:
         if isinstance(obj, Graph) or not (
-            (part := _part(obj)).node.op == "constant" or part.node in ctx.activation.values
+            (part := _portion(obj)).node.op == "constant" or part.node in ctx.activation.values
         ):
             return None
         return to_value(ctx.activation.value(*part))
@@ -59,7 +59,7 @@ class AnfAdapter(Adapter):
     def operands(self, obj: Thing, ctx: Context) -> list[Ref]:
         if isinstance(obj, Graph):
             return []
-        (node, path), activation = _part(obj), ctx.activation
+        (node, path), activation = _portion(obj), ctx.activation
         if node.op == "parameter":
             argument = ctx.argument(node)
             return [_ref(Use(argument[0].node), argument[0].path + path, argument[1])] if argument else []
@@ -73,7 +73,7 @@ class AnfAdapter(Adapter):
         return [_ref(use, leaf, ctx) for use in uses for leaf, _ in leaves(activation.value(use.node))]
 
     def origin(self, ref: Ref, facet: Facet) -> Origin | None:
-        (node, path), ctx = _part(ref.node), ref.ctx
+        (node, path), ctx = _portion(ref.node), ref.ctx
         activation = ctx.activation
         if node.op == "constant":
             value = activation.value(node, path)
@@ -86,7 +86,8 @@ class AnfAdapter(Adapter):
             return None
         try:
             op, inputs, keywords = activation.primitive(node)
-            result = primitives.apply(op, inputs, keywords)
+            with only_if(False):  # Its conditions are on record already.
+                result = primitives.apply(op, inputs, keywords)
         except (Clash, Unknown):
             return None
         for index in path:
@@ -109,7 +110,7 @@ class AnfAdapter(Adapter):
         return tensor_origin(facet, result.sizes, [result.number] if result.number else None, types)
 
 
-def _passed_on(node: Node, path: Path, ctx: Context) -> list[Ref]:
+def _passed_on(node: Node, path: Route, ctx: Context) -> list[Ref]:
     """Where a value comes from, if this node only hands it over."""
     if node in ctx.activation.runs:
         results = _results(node, path, ctx)
@@ -123,22 +124,22 @@ def _passed_on(node: Node, path: Path, ctx: Context) -> list[Ref]:
     return []
 
 
-def _results(node: Node, path: Path, ctx: Context) -> list[Ref]:
+def _results(node: Node, path: Route, ctx: Context) -> list[Ref]:
     contexts = [ctx.child(node, index) for index in ctx.activation.exits.get(node, [0])]
     return [_ref(inner.activation.graph.result, path, inner) for inner in contexts]
 
 
-def _ref(use: Use, path: Path, ctx: Context) -> Ref:
+def _ref(use: Use, path: Route, ctx: Context) -> Ref:
     while path and use.node.op in _PACKS:  # An item that is written out has a span of its own.
         inner = use.node.inputs[path[0]]
         use, path = (inner if use.name is None else inner._replace(location=None)), path[1:]
     if path:
-        return Ref(Part(use.node, path), ctx)
+        return Ref(Portion(use.node, path), ctx)
     return Ref(use.node, ctx, use=use.location, name=use.name or use.node.name)
 
 
-def _part(obj: Node | Part) -> Part:
-    return obj if isinstance(obj, Part) else Part(obj)
+def _portion(obj: Node | Portion) -> Portion:
+    return obj if isinstance(obj, Portion) else Portion(obj)
 
 
 def _short(node: Node) -> str:

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from anftrace.engines.anf.ir import Abstract, Graph, Name, Node, Path, Special, literal, parts, to_value
+from anftrace.engines.anf.ir import Abstract, Graph, Name, Node, Route, Special, literal, parts, to_value
 
 
-class Part(NamedTuple):
+class Portion(NamedTuple):
     """A node's value, or a part of it."""
 
     node: Node
-    path: Path = ()
+    path: Route = ()
 
 
 class PassedValue(NamedTuple):
-    part: Part
+    part: Portion
     run: int | None = None  # the earlier pass that made it, if not the caller
 
 
@@ -29,20 +29,20 @@ class Activation:
     arguments: tuple[Abstract, ...]
     result: Abstract = Special.NEVER
     values: dict[Node, Abstract] = field(default_factory=dict)
-    runs: dict[Node, list[Run]] = field(default_factory=dict)  # of a call, a branch or a loop
+    runs: dict[Node, list[Invocation]] = field(default_factory=dict)  # of a call, a branch or a loop
     exits: dict[Node, list[int]] = field(default_factory=dict)  # which runs a branch or loop may end with
-    unjoined: dict[Node, Path] = field(default_factory=dict)
+    unjoined: dict[Node, Route] = field(default_factory=dict)
     pass_number: int | None = None
     is_recursive: bool = False
     is_endless: bool = False
 
-    def value(self, node: Node, path: Path = ()) -> Abstract:
+    def value(self, node: Node, path: Route = ()) -> Abstract:
         value: Abstract = node.detail if node.op == "constant" else self.values.get(node, Special.UNKNOWN)
         for index in path:
             value = parts(value)[index] if index < len(parts(value)) else Special.UNKNOWN
         return value
 
-    def result_at(self, path: Path) -> Abstract:
+    def result_at(self, path: Route) -> Abstract:
         return self.value(self.graph.result.node, path)
 
     def primitive(self, node: Node) -> tuple[str, list[Abstract], Sequence[str]]:
@@ -55,7 +55,7 @@ class Activation:
         return node.op, inputs, node.detail or ()
 
 
-class Run(NamedTuple):
+class Invocation(NamedTuple):
     activation: Activation
     arguments: list[PassedValue]
 
@@ -76,7 +76,7 @@ class Context:
             self._children[site, index] = Context(activation, self, site, index)
         return self._children[site, index]
 
-    def argument(self, parameter: Node) -> tuple[Part, Context] | None:
+    def argument(self, parameter: Node) -> tuple[Portion, Context] | None:
         if self.caller is None or self.site is None:
             return None
         arguments = self.caller.activation.runs[self.site][self.index].arguments

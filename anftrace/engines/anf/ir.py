@@ -69,6 +69,16 @@ class Graph:
         return [bound.get(name) or Use(self.defaults[name]) for name in names]
 
 
+class SizeTest(NamedTuple):
+    """A truth that depends on named sizes, as two claims: where it is true, and where it is false."""
+
+    yes: Any
+    no: Any
+
+    def negated(self) -> SizeTest:
+        return SizeTest(self.no, self.yes)
+
+
 @dataclass(frozen=True)
 class Array:
     """An array, or if `is_python` a plain number, which takes on the dtype of an array beside it."""
@@ -77,6 +87,7 @@ class Array:
     shape: tuple[Dim, ...] | None
     is_python: bool = False
     number: Any = None
+    test: SizeTest | None = None
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,7 @@ class Special(enum.Enum):
 
 
 Abstract = Array | Closure | Name | Literal | Record | Special
-Path = tuple[int, ...]  # to a part of a record, or to what a closure captured
+Route = tuple[int, ...]  # to a part of a record, or to what a closure captured
 
 
 def literal(value: object) -> Abstract:
@@ -136,7 +147,7 @@ def parts(value: Abstract) -> tuple[Abstract, ...]:
     return value.items if isinstance(value, Record) else value.captured if isinstance(value, Closure) else ()
 
 
-def leaves(value: Abstract, path: Path = ()) -> Iterator[tuple[Path, Abstract]]:
+def leaves(value: Abstract, path: Route = ()) -> Iterator[tuple[Route, Abstract]]:
     if isinstance(value, Record):
         for index, item in enumerate(value.items):
             yield from leaves(item, (*path, index))

@@ -11,7 +11,6 @@ from anftrace._support.files import Path
 from anftrace._support.python_files import parse_python, split_target
 from anftrace._support.words import listed
 from anftrace.checking import Job, Run
-from anftrace.engines.anf.context import Context
 from anftrace.engines.anf.inlining import inline_calls
 from anftrace.engines.anf.interpreter import Interpreter
 from anftrace.engines.anf.ir import Abstract, Array, Record
@@ -39,25 +38,16 @@ class AnfJob(Job):
         return {name: _completed(value) for name, value in given.items()}
 
     def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run:
-        interpreter = Interpreter(collector)
-        context = self._interpret(interpreter, inputs)
-        return Run(
-            interpreter.tracer, {"output": Ref(self._graph.result.node, context)}, self._graph, context
-        )
-
-    def passes(self, inputs: Mapping[str, Value]) -> bool:
-        interpreter = Interpreter(None)
-        self._interpret(interpreter, inputs)
-        return not interpreter.errors and not interpreter.undecided
-
-    def _interpret(self, interpreter: Interpreter, inputs: Mapping[str, Value]) -> Context:
         defaults = self._graph.defaults
         sizes = read_names(name for value in inputs.values() for name in _names_in(value))
         arguments = [
             _abstract(inputs[n], sizes) if n in inputs else defaults[n].detail for n in self.declared
         ]
+        interpreter = Interpreter(collector, has_named_sizes=bool(sizes))
         with self._bounded():
-            return interpreter.run(self._graph, arguments)
+            context = interpreter.run(self._graph, arguments)
+        output = Ref(self._graph.result.node, context)
+        return Run(interpreter.tracer, {"output": output}, self._graph, context)
 
     @contextlib.contextmanager
     def _bounded(self) -> Iterator[None]:

@@ -14,58 +14,42 @@ from anftrace.engines.mindspore.nodes import Call, Node
 from anftrace.engines.mindspore.types import is_tensor
 from anftrace.shapes import Clash, Shape, Size, Unknown, operator_code, same
 
-# What MindSpore's message may call a rule's fault, beside the operator's name. The first word gives the code.
-_TOPICS: dict[rules.Rule, tuple[str, ...]] = {
-    rules.broadcast: ("broadcast",),
-    rules.concat: ("concat",),
-    rules.dense: ("dense", "matmul"),
-    rules.getitem: ("getitem", "index"),
-    rules.matmul: ("matmul",),
-    rules.reduce: ("reduce",),
-    rules.reshape: ("reshape", "view"),
-    rules.select: ("select", "broadcast"),
-    rules.softmax: ("softmax",),
-    rules.swapaxes: ("swapaxes",),
-    rules.transpose: ("transpose",),
-    rules.unsqueeze: ("unsqueeze",),
-}
 
-
-class Verdict(NamedTuple):
+class Diagnosis(NamedTuple):
     code: str
     headline: str
     blamed: list[tuple[Node, Facet]]
 
 
-def find_clash(calls: Sequence[Call], message: str, *, is_complete: bool) -> Verdict | None:
+def find_clash(calls: Sequence[Call], message: str, *, is_complete: bool) -> Diagnosis | None:
     """`calls` run from the one that the report points at to the innermost."""
-    verdict = _outermost_clash(calls, message, is_complete)
+    diagnosis = _outermost_clash(calls, message, is_complete)
     # Where MindSpore gives the sizes itself, ours must be among them.
     said = messages.summarise(message)
-    if verdict and said.code == verdict.code and said.code in ("shape.matmul", "shape.broadcast"):
+    if diagnosis and said.code == diagnosis.code and said.code in ("shape.matmul", "shape.broadcast"):
         told = set(re.findall(r"\d+", message))
-        return verdict if all(str(size) in told for size in _clashing_sizes(verdict)) else None
-    return verdict
+        return diagnosis if all(str(size) in told for size in _clashing_sizes(diagnosis)) else None
+    return diagnosis
 
 
-def _clashing_sizes(verdict: Verdict) -> list[int]:
+def _clashing_sizes(diagnosis: Diagnosis) -> list[int]:
     """The two inner sizes of a product, or both whole shapes of a broadcast."""
     sizes = []
-    for node, facet in verdict.blamed:
+    for node, facet in diagnosis.blamed:
         for axis, size in enumerate(node.value.shape or () if node.value else ()):
-            if isinstance(size, int) and (axis == facet or verdict.code == "shape.broadcast"):
+            if isinstance(size, int) and (axis == facet or diagnosis.code == "shape.broadcast"):
                 sizes.append(size)
     return sizes
 
 
-def _outermost_clash(calls: Sequence[Call], message: str, is_complete: bool) -> Verdict | None:
+def _outermost_clash(calls: Sequence[Call], message: str, is_complete: bool) -> Diagnosis | None:
     """The outermost explanation speaks of the operands that the user wrote."""
     for call in calls:
-        if rule := rules.rule_for(call.at):
-            words = (*_TOPICS.get(rule, ()), rules.spelling(call.at.op))
+        if name := rules.rule_name(call.at):
+            words = rules.topics(name)
             is_about = not message or any(word in message.lower() for word in words)
-            if is_about and (verdict := _apply(rule, Arguments(call.at), words[0])):
-                return verdict
+            if is_about and (diagnosis := _apply(rules.RULES[name], Arguments(call.at), words[0])):
+                return diagnosis
     # A primitive that is a cell's member has no name in the dump, but the message gives it.
     if not is_complete or not (op := messages.primitive(message)):
         return None
@@ -78,12 +62,12 @@ def _outermost_clash(calls: Sequence[Call], message: str, is_complete: bool) -> 
     return _apply(lambda call: _check_primitive(call, op, message), arguments, rules.spelling(op))
 
 
-def _apply(rule: Callable[[Arguments], object], arguments: Arguments, name: str) -> Verdict | None:
+def _apply(rule: Callable[[Arguments], object], arguments: Arguments, name: str) -> Diagnosis | None:
     try:
         rule(arguments)
     except Clash as clash:
         blamed = [(arguments.leaves[leaf], facet) for leaf, facet in clash.blame]
-        return Verdict(clash.code or operator_code(name), str(clash), blamed)
+        return Diagnosis(clash.code or operator_code(name), str(clash), blamed)
     except Unknown:
         pass
     return None

@@ -169,7 +169,7 @@ class Linker:
         node.is_stale |= activation.is_stale and any(part.is_stale for part in (callee, *operands))
         if node.is_stale:
             node.stale_value = statement.result_type
-            node.keeps_shape = bool(node.operands) and rules.rule_for(node) is rules.unary
+            node.keeps_shape = rules.keeps_shape(node)
         else:
             node.value = statement.result_type
             node.numbers = node.numbers or rules.numbers(node)

@@ -41,14 +41,14 @@ def replay(dump: Dump) -> Report:
     shown = calls[: _focus(calls) + 1]
     inner = calls[len(shown) - 1 :]
     failing = shown[-1].at
-    if verdict := find_clash(inner, dump.message, is_complete=dump.is_complete):
-        code, headline, is_verbatim = verdict.code, verdict.headline, False
+    if diagnosis := find_clash(inner, dump.message, is_complete=dump.is_complete):
+        code, headline, is_verbatim = diagnosis.code, diagnosis.headline, False
     elif not dump.message:
         headline = f"inference failed at `{failing.op}`"
     elif failing.op == "raise":
         code, headline = "value.assert", f"the model raised: {headline}"
     operands = _operands(failing, linker, code)
-    blame = [(_position(operands, node), facet) for node, facet in (verdict.blamed if verdict else ())]
+    blame = [(_position(operands, node), facet) for node, facet in (diagnosis.blamed if diagnosis else ())]
     # A function's graph is shared by all the cells that call it, and has the scope of the first.
     scopes = [call.at.scope for call in calls if call.name.endswith("construct")] or [failing.scope]
     remarks = [] if is_verbatim else notes.quote(dump)

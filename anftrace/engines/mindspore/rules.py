@@ -15,11 +15,22 @@ from anftrace import Facet, Origin, shapes
 from anftrace.engines.mindspore.arguments import Arguments, known
 from anftrace.engines.mindspore.nodes import Node
 from anftrace.engines.mindspore.types import is_tensor
-from anftrace.shapes import Clash, Shape, Size, Unknown, check_index, indexed, product, same, tensor_origin
+from anftrace.shapes import RuleSet, Shape, Size, Unknown, check_index, indexed, product, tensor_origin
 
 Rule = Callable[[Arguments], Shape]
-_RULES: dict[str, Rule] = {}
+RULES: RuleSet[Shape] = RuleSet()
+_TOPICS: dict[str, list[str]] = {}
 _CASTS = "astype cast to float half double int long bool bfloat16"
+_UNARY = f"""
+    {_CASTS} abs ceil clamp clip clone contiguous copy cos cumsum elu erf exp floor gelu hardswish leakyrelu
+    log logicalnot mish neg negative oneslike reciprocal relu relu6 round rsqrt selu sigmoid sign silu sin
+    softplus sqrt square stopgradient tanh tril triu usub zeroslike dropout maskedfill layernorm
+"""
+_BINARY = """
+    add sub mul div truediv realdiv floordiv mod pow maximum minimum multiply subtract divide
+    iadd isub imul itruediv augassignadd augassignsub augassignmul augassigndiv
+    eq ne lt le gt ge equal notequal less lessequal greater greaterequal logicaland logicalor
+"""
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv}
 _LARGEST_SIZE = 1 << 63
 _TRANSPOSE = re.compile(r"transpose_([ab])[=:] ?Bool\(([01])\)")
@@ -32,8 +43,19 @@ def spelling(op: str) -> str:
     return op.lower().removesuffix("_op").removesuffix("_impl").replace("_", "").removesuffix("ext")
 
 
-def rule_for(node: Node) -> Rule | None:
-    return _RULES.get(spelling(node.op)) if node.is_builtin and not node.is_lookup else None
+def rule_name(node: Node) -> str | None:
+    """The name of the node's rule in `RULES`, if it has one."""
+    name = spelling(node.op)
+    return name if name in RULES and node.is_builtin and not node.is_lookup else None
+
+
+def topics(name: str) -> list[str]:
+    """The words by which MindSpore's message may name this operator's fault. The first gives the code."""
+    return [*_TOPICS[name], name]
+
+
+def keeps_shape(node: Node) -> bool:
+    return bool(node.operands) and rule_name(node) in _UNARY.split()
 
 
 def origin(node: Node, facet: Facet) -> Origin | None:
@@ -42,11 +64,11 @@ def origin(node: Node, facet: Facet) -> Origin | None:
         if node.op == "constant":
             return Origin(size=node.numbers[0] if node.numbers else None)
         return tensor_origin(facet, None, _elements(arguments), ())
-    if not (rule := rule_for(node)) or node.value is None:
+    if not (name := rule_name(node)) or node.value is None:
         return None
     types = [leaf.value for leaf in arguments.leaves]
     if facet == "dtype":
-        if spelling(node.op) in _CASTS.split():
+        if name in _CASTS.split():
             return Origin()
         kept = [
             i
@@ -54,11 +76,8 @@ def origin(node: Node, facet: Facet) -> Origin | None:
             if value and is_tensor(value) and value.dtype == node.value.dtype
         ]
         return Origin([(leaf, facet) for leaf in kept]) if kept else None
-    try:
-        shape = rule(arguments)
-    except (Clash, Unknown):
-        return None
-    agrees = tuple(size.value for size in shape) == node.value.shape
+    shape = RULES.replay(name, arguments)
+    agrees = shape is not None and tuple(size.value for size in shape) == node.value.shape
     return tensor_origin(facet, shape, None, types) if agrees else None
 
 
@@ -92,43 +111,36 @@ def _elements(call: Arguments) -> list[Size] | None:
     return None
 
 
-def _rule(names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names.split(), rule))
-        return rule
-
-    return register
+def _rule(names: str, *, about: str = "") -> Callable[[Rule], Rule]:
+    """`about` holds the words that MindSpore's messages have for these operators, beside their names."""
+    _TOPICS.update(dict.fromkeys(names.split(), about.split()))
+    return RULES.register(names)
 
 
-@_rule(_CASTS)
-@_rule("abs ceil clamp clip clone contiguous copy cos cumsum elu erf exp floor gelu hardswish leakyrelu log")
-@_rule("logicalnot mish neg negative oneslike reciprocal relu relu6 round rsqrt selu sigmoid sign silu sin")
-@_rule("softplus sqrt square stopgradient tanh tril triu usub zeroslike dropout maskedfill layernorm")
+@_rule(_UNARY)
 def unary(call: Arguments) -> Shape:
     return call.shape(0)
 
 
-@_rule("softmax logsoftmax")
+@_rule("softmax logsoftmax", about="softmax")
 def softmax(call: Arguments) -> Shape:
     shapes.distinct_axes(known(call.sizes(1, *_AXIS)), len(call.shape(0)))
     return call.shape(0)
 
 
-@_rule("add sub mul div truediv realdiv floordiv mod pow maximum minimum multiply subtract divide")
-@_rule("iadd isub imul itruediv augassignadd augassignsub augassignmul augassigndiv")
-@_rule("eq ne lt le gt ge equal notequal less lessequal greater greaterequal logicaland logicalor")
+@_rule(_BINARY, about="broadcast")
 def broadcast(call: Arguments) -> Shape:
     return shapes.broadcast(call.shape(0), call.shape(1))
 
 
-@_rule("where select")
+@_rule("where select", about="select broadcast")
 def select(call: Arguments) -> Shape:
     if not is_tensor(call.leaves[0].value if call.leaves else None) or call.node.is_method:
         raise Unknown
     return shapes.broadcast(call.shape(0), call.shape(1), call.shape(2))
 
 
-@_rule("matmul mm bmm")
+@_rule("matmul mm bmm", about="matmul")
 def matmul(call: Arguments) -> Shape:
     if len(call.leaves) != 2:
         raise Unknown
@@ -141,13 +153,12 @@ def matmul(call: Arguments) -> Shape:
     return shapes.matmul(a, b)
 
 
-@_rule("dense linear")
+@_rule("dense linear", about="dense matmul")
 def dense(call: Arguments) -> Shape:
     x, weight = call.shape(0), call.shape(1)
     if not x or len(weight) != 2:
         raise Unknown
-    same(x[-1], weight[1], "inner dimensions differ")
-    return [*x[:-1], weight[0]]
+    return shapes.matmul(x, weight[::-1])
 
 
 @_rule("t")
@@ -155,7 +166,7 @@ def reverse(call: Arguments) -> Shape:
     return call.shape(0)[::-1]
 
 
-@_rule("swapaxes swapdims")
+@_rule("swapaxes swapdims", about="swapaxes")
 def swapaxes(call: Arguments) -> Shape:
     shape = call.shape(0)
     first, second = (shapes.axis_in(call.number(position), len(shape)) for position in (1, 2))
@@ -163,7 +174,7 @@ def swapaxes(call: Arguments) -> Shape:
     return shape
 
 
-@_rule("transpose permute")
+@_rule("transpose permute", about="transpose")
 def transpose(call: Arguments) -> Shape:
     shape, order = call.shape(0), known(call.rest(1, "input_perm", "dims", "axes"))
     if spelling(call.node.op) == "transpose" and len(call.positional) == 3:
@@ -176,7 +187,7 @@ def transpose(call: Arguments) -> Shape:
     return shapes.transpose(shape, order) if order else shape[::-1]
 
 
-@_rule("reshape view")
+@_rule("reshape view", about="reshape view")
 def reshape(call: Arguments) -> Shape:
     if not (target := call.rest(1, "shape")):
         raise Unknown
@@ -191,23 +202,14 @@ def flatten(call: Arguments) -> Shape:
     return [*shape[:start], product(shape[start : end + 1]), *shape[end + 1 :]]
 
 
-@_rule("concat cat concatenate")
+@_rule("concat cat concatenate", about="concat")
 def concat(call: Arguments) -> Shape:
     return shapes.concat(_parts(call), call.number(1, *_AXIS, default=0))
 
 
 @_rule("stack")
 def stack(call: Arguments) -> Shape:
-    first, *others = parts = _parts(call)
-    for leaf, other in enumerate(others, 1):
-        if len(other) != len(first):
-            raise Clash(f"ranks differ: {len(first)} vs {len(other)}", (0, "rank"), (leaf, "rank"))
-        first = [
-            same(a, b, f"can't stack, as sizes differ on axis {i}")
-            for i, (a, b) in enumerate(zip(first, other))
-        ]
-    axis = shapes.axis_in(call.number(1, *_AXIS, default=0), len(first) + 1)
-    return [*first[:axis], Size(len(parts)), *first[axis:]]
+    return shapes.stack(_parts(call), call.number(1, *_AXIS, default=0))
 
 
 def _parts(call: Arguments) -> list[Shape]:
@@ -217,7 +219,7 @@ def _parts(call: Arguments) -> list[Shape]:
     return call.shapes(0)
 
 
-@_rule("expanddims unsqueeze")
+@_rule("expanddims unsqueeze", about="unsqueeze")
 def unsqueeze(call: Arguments) -> Shape:
     return shapes.unsqueeze(call.shape(0), [call.number(1, *_AXIS)])
 
@@ -229,7 +231,7 @@ def squeeze(call: Arguments) -> Shape:
     return shapes.squeeze(shape, known(call.sizes(1, *_AXIS)) or ones)
 
 
-@_rule("sum mean prod amax amin max min argmax argmin all any reducesum reducemean reducemax")
+@_rule("sum mean prod amax amin max min argmax argmin all any reducesum reducemean reducemax", about="reduce")
 def reduce(call: Arguments) -> Shape:
     shape, result = call.shape(0), call.node.value
     # Each of these has its own place and spelling for `keepdims`, so the inferred rank answers instead.
@@ -250,7 +252,7 @@ def filled(call: Arguments) -> Shape:
     return call.sizes(0, "size", "shape")
 
 
-@_rule("getitem")
+@_rule("getitem", about="getitem index")
 def getitem(call: Arguments) -> Shape:
     if len(call.positional) != 2:
         raise Unknown

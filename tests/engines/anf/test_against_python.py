@@ -112,7 +112,7 @@ def test_what_the_engine_can_not_know_is_undecided(check, body):
 
 def test_a_branch_on_a_symbolic_size_is_no_failed_join(check):
     report = check("return x[0] if len(x) == 1 else x", x="f32[N,6]")
-    assert [d.message for d in report.diagnostics] == ["can't tell whether this gives f32[6] or f32[N,6]"]
+    assert (report.verdict, str(report.outputs[0].value)) == ("ok", "f32[...]")
 
 
 def test_a_missing_argument_is_named(check):

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Sequence
 
 from anftrace.engines.anf.ir import Abstract
-from anftrace.engines.anf.primitives import arrays
-from anftrace.engines.anf.primitives.arguments import PRIMITIVES, Result, Tensor, abstract, as_argument
+from anftrace.engines.anf.primitives import arrays, logic
+from anftrace.engines.anf.primitives.arguments import RULES, Result, Tensor, abstract, as_argument
 from anftrace.engines.anf.primitives.arithmetic import ELEMENTWISE, in_place
 from anftrace.shapes import Unknown
 
-__all__ = ["Tensor", "abstract", "apply", "arrays"]
+__all__ = ["Tensor", "abstract", "apply", "arrays", "logic"]
 _signature = functools.cache(inspect.signature)
 
 
@@ -25,10 +25,10 @@ def apply(op: str, inputs: Sequence[Abstract], keywords: Sequence[str] = ()) -> 
         op = op.removeprefix("numpy.")
         if all(isinstance(a, Tensor) and a.number for a in arguments) and op in ELEMENTWISE:
             arguments = [Tensor(a.dtype, [], None, a.operand) for a in arguments]
-    function = PRIMITIVES.get(op)
     is_method_of_number = op.startswith(".") and isinstance(arguments[0], Tensor) and arguments[0].number
-    if function is None or is_method_of_number:
+    if op not in RULES or is_method_of_number:
         raise Unknown
+    function = RULES[op]
     positional = len(arguments) - len(keywords)
     try:
         bound = _signature(function).bind(

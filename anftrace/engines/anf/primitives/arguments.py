@@ -1,17 +1,18 @@
-"""Arguments and results as the primitives see them, and the table of primitives."""
+"""Arguments and results as the primitives see them, and their registry."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from anftrace import Value
-from anftrace.engines.anf.ir import Abstract, Array, Literal, Name, Record
-from anftrace.shapes import Shape, Size, Unknown, axes_of
+from anftrace.engines.anf.ir import Abstract, Array, Literal, Name, Record, SizeTest
+from anftrace.shapes import RuleSet, Shape, Size, Unknown, axes_of
 
 DTYPES = ["bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64"]
-PRIMITIVES: dict[str, Callable[..., Result]] = {}
+# `.f` is an attribute, `.f()` a method, `builtins.f` Python's own, and any other name NumPy's.
+RULES: RuleSet[Result] = RuleSet()
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Tensor:
     sizes: Shape | None
     number: Size | None = None  # the value of a plain Python number
     operand: int = 0
+    test: SizeTest | None = None  # of a plain truth value that depends on named sizes
 
     @property
     def shape(self) -> Shape:
@@ -45,9 +47,8 @@ def as_argument(value: Abstract, numbers: Iterator[int]) -> Any:
     operand = next(numbers)
     if isinstance(value, Array):
         number = Size(value.number, (operand, ("element", 0))) if value.is_python else None
-        return Tensor(
-            value.dtype, None if value.shape is None else axes_of(operand, value.shape), number, operand
-        )
+        sizes = None if value.shape is None else axes_of(operand, value.shape)
+        return Tensor(value.dtype, sizes, number, operand, value.test)
     return value.value if isinstance(value, Literal) else value
 
 
@@ -57,17 +58,8 @@ def abstract(result: Result) -> Abstract:
     if not isinstance(result, Tensor):
         return result
     shape = None if result.sizes is None else tuple(size.value for size in result.sizes)
-    return Array(result.dtype, shape, result.number is not None, result.number and result.number.value)
-
-
-def primitive(names: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """`.f` is an attribute, `.f()` a method, `builtins.f` Python's own, and any other name NumPy's."""
-
-    def register(function: Callable[..., Result]) -> Callable[..., Result]:
-        PRIMITIVES.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
+    number = result.number
+    return Array(result.dtype, shape, number is not None, number and number.value, result.test)
 
 
 def as_tensor(argument: Any) -> Tensor:

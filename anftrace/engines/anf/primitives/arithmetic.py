@@ -9,17 +9,16 @@ from collections.abc import Callable
 from typing import Any
 
 from anftrace import shapes
-from anftrace.engines.anf.ir import Literal, Record
+from anftrace.engines.anf.ir import Literal
 from anftrace.engines.anf.primitives.arguments import (
     DTYPES,
-    PRIMITIVES,
+    RULES,
     Result,
     Tensor,
     as_tensor,
-    primitive,
-    sizes_in,
 )
-from anftrace.shapes import Clash, Expression, Size, Unknown, holds
+from anftrace.engines.anf.primitives.logic import comparison, equality, flag
+from anftrace.shapes import Clash, Conditions, Expression, Size, Unknown, require
 
 
 def promote(*tensors: Tensor) -> str:
@@ -66,7 +65,13 @@ _ON_NUMBERS: dict[str, tuple[str, Callable[..., Any]]] = {
     "maximum": ("max", max),
     "minimum": ("min", min),
 }
-_ON_SYMBOLS = ("+", "-", "x", "//", "%")
+_ON_NAMED_SIZES: dict[str, Callable[..., Size]] = {
+    **{sign: compute for sign, compute in _ON_NUMBERS.values() if sign in ("+", "-", "x", "//", "%")},
+    "neg": lambda a: a * -1,
+    "abs": lambda a: a.max(a * -1),
+    "max": Size.max,
+    "min": Size.min,
+}
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _INEXACT = ("exp", "log", "tanh", "sqrt", "sin", "cos")
 ELEMENTWISE = (*_ON_NUMBERS, *_INEXACT)
@@ -77,8 +82,7 @@ def _elementwise(name: str, /, *arguments: Any) -> Result:
         case "add", [tuple(), tuple()] | [list(), list()]:
             return type(arguments[0])((*arguments[0], *arguments[1]))  # type: ignore[no-any-return]
         case "equal" | "not_equal", [tuple(), tuple()] | [str() | None, str() | None]:
-            is_equal = _is_equal(*arguments)
-            return Tensor("bool", [], Size(None if is_equal is None else is_equal == (name == "equal")))
+            return equality(*arguments, expected=name == "equal")
     tensors = [as_tensor(argument) for argument in arguments]
     if len(tensors) != (1 if name in ("negative", "abs", *_INEXACT) else 2):
         raise Unknown
@@ -93,7 +97,16 @@ def _elementwise(name: str, /, *arguments: Any) -> Result:
         bottom = 0 if dtype[0] == "u" or (name == "power" and tensors[1].number) else -top
         if any(not bottom <= (number.number or 0) < top for number in numbers):
             raise Unknown
+        for number in (number for number in numbers if number.number is None):
+            # Any real size fits 32 bits, so that bound is not worth stating.
+            if bottom > -(2**31):
+                require(number >= bottom, f"NumPy refuses {number} here, as it is below {bottom}", number)
+            if top < 2**31:
+                require(number < top, f"{number} doesn't fit {dtype}", number)
     if name in _COMPARISONS:
+        is_named = is_python and any(isinstance(number.value, Expression) for number in numbers)
+        if is_named and (test := comparison(_ON_NUMBERS[name][0], *numbers)):
+            return flag(test)
         dtype = "bool"
     elif name in _INEXACT:
         dtype = _inexact(dtype)
@@ -109,16 +122,11 @@ def _elementwise(name: str, /, *arguments: Any) -> Result:
         size = _computed(name, numbers)
         return Tensor("f64" if isinstance(size.value, float) else dtype, [], size)
     known = [tensor.sizes for tensor in tensors if tensor.sizes is not None]
-    return Tensor(dtype, shapes.broadcast(*known) if len(known) == len(tensors) else None)
-
-
-def _is_equal(a: Any, b: Any) -> bool | None:
-    """Of two strings, or two shapes."""
-    if not isinstance(a, tuple):
-        return bool(a == b)
-    if len(a) != len(b) or any(holds(m.differs_from(n)) for m, n in zip(sizes_in(a), sizes_in(b))):
-        return False
-    return all(m.value == n.value is not None for m, n in zip(sizes_in(a), sizes_in(b))) or None
+    if len(known) == len(tensors):
+        return Tensor(dtype, shapes.broadcast(*known))
+    if len(tensors) > 1 and [] not in known:
+        Conditions.note_gap()
+    return Tensor(dtype, None)
 
 
 def _computed(name: str, numbers: list[Size]) -> Size:
@@ -132,15 +140,20 @@ def _computed(name: str, numbers: list[Size]) -> Size:
             raise Clash("division by zero", numbers[1], code="value.zero") from None
         except OverflowError:
             pass
-    elif sign in _ON_SYMBOLS and not any(isinstance(item, float) for item in values):
-        value = compute(*numbers).value
+    else:
+        if sign in ("/", "//", "%"):
+            require(numbers[1].differs_from(0), "division by zero", numbers[1], code="value.zero")
+        elif sign == "pow" and not (isinstance(values[1], int | float) and values[1] >= 0):
+            Conditions.note_gap()  # 0 has no negative power.
+        if sign in _ON_NAMED_SIZES and not any(isinstance(item, float) for item in values):
+            value = _ON_NAMED_SIZES[sign](*numbers).value
     is_kept = isinstance(value, Expression) or (isinstance(value, int | float) and abs(value) < 2**63)
     return Size.derived(value if is_kept else None, sign, *numbers)
 
 
 for _name in ELEMENTWISE:
-    PRIMITIVES[_name] = functools.partial(_elementwise, _name)
-PRIMITIVES["builtins.abs"] = PRIMITIVES["abs"]
+    RULES.register(_name)(functools.partial(_elementwise, _name))
+RULES.register("builtins.abs")(RULES["abs"])
 
 
 def _extreme(name: str, a: Any, b: Any, /) -> Result:
@@ -157,6 +170,8 @@ def _convert(dtype: str, compute: Callable[[Any], Any], x: Any, /) -> Result:
     size = x.number or Size(None)
     if x.dtype == dtype and compute is int:
         return Tensor(dtype, [], size)
+    if compute is math.sqrt and not isinstance(size.value, int | float):
+        require(size >= 0, f"{size} is negative, and has no square root", size, code="value.range")
     try:
         value = compute(size.value) if isinstance(size.value, int | float) else None
     except (ValueError, OverflowError):
@@ -164,14 +179,12 @@ def _convert(dtype: str, compute: Callable[[Any], Any], x: Any, /) -> Result:
     return Tensor(dtype, [], Size.derived(value, compute.__name__, size))
 
 
-PRIMITIVES |= {
-    "builtins.min": functools.partial(_extreme, "minimum"),
-    "builtins.max": functools.partial(_extreme, "maximum"),
-    "builtins.int": functools.partial(_convert, "i64", int),
-    "builtins.float": functools.partial(_convert, "f64", float),
-    "math.sqrt": functools.partial(_convert, "f64", math.sqrt),
-    "builtins.print": lambda *_, **__: Literal(None),
-}
+RULES.register("builtins.min")(functools.partial(_extreme, "minimum"))
+RULES.register("builtins.max")(functools.partial(_extreme, "maximum"))
+RULES.register("builtins.int")(functools.partial(_convert, "i64", int))
+RULES.register("builtins.float")(functools.partial(_convert, "f64", float))
+RULES.register("math.sqrt")(functools.partial(_convert, "f64", math.sqrt))
+RULES.register("builtins.print")(lambda *_, **__: Literal(None))
 
 
 def in_place(target: Any, result: Result) -> Result:
@@ -189,50 +202,9 @@ def in_place(target: Any, result: Result) -> Result:
     return Tensor(target.dtype, target.sizes)
 
 
-@primitive("where")
+@RULES.register("where")
 def _where(condition: Any, x: Any, y: Any, /) -> Result:
     return Tensor(
         promote(as_tensor(x), as_tensor(y)),
         shapes.broadcast(*(as_tensor(t).shape for t in (condition, x, y))),
     )
-
-
-def _truth(x: Any, /) -> Tensor:
-    """That of an array stays an array, which is how a branch knows that it depends on data."""
-    if isinstance(x, Tensor) and any(size.number not in (None, 1) for size in x.sizes or ()):
-        message = f"an array of shape {shapes.show(x.shape)} has no single truth value"
-        raise Clash(message, *(size for size in x.shape if size.value != 1), code="shape.condition")
-    if isinstance(x, Tensor) and x.number is None:
-        return Tensor("bool", [])
-    known = (
-        x.number and x.number.value if isinstance(x, Tensor) else None if isinstance(x, Record) else bool(x)
-    )
-    return Tensor("bool", [], Size(bool(known) if isinstance(known, int | float) else None))
-
-
-PRIMITIVES["truth"] = _truth
-
-
-@primitive("not")
-def _not(x: Any, /) -> Result:
-    truth = _truth(x).number
-    return Tensor("bool", [], truth and Size(None if truth.value is None else not truth.value))
-
-
-@primitive("builtins.bool")
-def _bool(x: Any, /) -> Result:
-    return Tensor("bool", [], _truth(x).number or Size(None))
-
-
-@primitive("assert")
-def _assert(x: Any, /) -> Result:
-    if (truth := _truth(x).number) and truth.value is False:
-        raise Clash("this assertion fails", code="value.assert")
-    return Literal(None)
-
-
-def _is(expected: bool, a: Any, b: Any, /) -> Result:
-    return Tensor("bool", [], Size((a is b) == expected if a is None or b is None else None))
-
-
-PRIMITIVES |= {"is": functools.partial(_is, True), "is_not": functools.partial(_is, False)}
