@@ -21,6 +21,7 @@ MODULES = [
     "anftrace.telemetry",
     *(f"anftrace.engines.{name}" for name in ENGINES),
     "anftrace.checking",
+    "anftrace.shapes",
 ]
 PINNED = Path(__file__).with_name("api.txt")
 
@@ -57,7 +58,8 @@ def described(name, cls):
         for member in dir(cls):
             if member[0] != "_" and member not in fields and not hasattr(tuple, member):
                 thing = getattr(cls, member)
-                yield f"{name}.{member}{signature(thing) if inspect.isroutine(thing) else ''}"
+                is_method = inspect.isroutine(thing) and callable(thing)  # A cached property is no method.
+                yield f"{name}.{member}{signature(thing) if is_method else ''}"
 
 
 def signature(function):

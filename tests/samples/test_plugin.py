@@ -40,6 +40,11 @@ def test_the_help_holds():
     assert check(PLUGIN / "faulty.json", [spec], engine=ENGINE).verdict == "ok"
 
 
+def test_named_sizes_get_their_condition():
+    report = check(PLUGIN / "healthy.json", ["extra=[batch,width]"], engine=ENGINE)
+    assert (report.verdict, [c.expression for c in report.accepts.conditions]) == ("ok", ["width == 16"])
+
+
 def test_a_snapshot_has_the_inferred_types():
     graph = snapshot(PLUGIN / "healthy.json", dims={"batch": 4}, engine=ENGINE).to_networkx()
     assert graph.nodes["logits"]["value"] == Value("f32", [4, 10])

@@ -95,7 +95,6 @@ def test_the_conditions_are_proved_and_exact(judged, body, inline):
         "for i in range(n): np.ones(280)[i]",
         "if math.sqrt(n) > 2.5: np.ones(7)[n]",
         "assert n / 2 < 4",
-        "def g(m): return g(m - 1) if m else project(x)\ng(n)",
     ],
 )
 def test_what_no_rule_can_say_is_left_to_numbers(judged, body):
@@ -110,6 +109,7 @@ def test_what_no_rule_can_say_is_left_to_numbers(judged, body):
         "m = 2 if n == 77 else 1\nif m == 2: project(x)",
         "if n == 77:\n    for i in range(k): np.ones(5)[i // 2 * 2]",
         "if k == 6:\n    for i in range(n - 2): x = x[1:] + x[3]",
+        "def g(m): return g(m - 1) if m else project(x)\ng(n)",
         "while n > 1: n //= 2\nassert n == 1",
     ],
 )
