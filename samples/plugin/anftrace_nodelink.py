@@ -104,7 +104,7 @@ class NodeLinkEngine(Engine):
             saved = json.loads(Path(target).read_bytes())
             # Older versions of networkx call the edges "links".
             graph = networkx.node_link_graph(saved, edges="links" if "links" in saved else "edges")
-            if not networkx.is_directed_acyclic_graph(graph):
+            if not isinstance(graph, networkx.DiGraph) or not networkx.is_directed_acyclic_graph(graph):
                 raise ValueError("it must be directed, and have no cycle")
             return GraphJob(graph)
         except OSError as error:

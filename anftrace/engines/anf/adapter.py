@@ -52,8 +52,8 @@ class AnfAdapter(Adapter):
         return [Ref(node, ctx, name=node.name) for node in obj.nodes] if isinstance(obj, Graph) else []
 
     def callees(self, obj: Thing, ctx: Context) -> list[Ref]:
-        runs = ctx.activation.runs.get(obj, []) if isinstance(obj, Node) else []
-        last = {run.activation.graph: index for index, run in enumerate(runs)}
+        invocations = ctx.activation.invocations.get(obj, []) if isinstance(obj, Node) else []
+        last = {each.activation.graph: index for index, each in enumerate(invocations)}
         return [Ref(graph, ctx.child(obj, index)) for graph, index in last.items() if isinstance(obj, Node)]
 
     def operands(self, obj: Thing, ctx: Context) -> list[Ref]:
@@ -68,7 +68,7 @@ class AnfAdapter(Adapter):
         uses = [
             u for u in node.inputs[node.op == "call" :] if activation.value(u.node) is not Special.UNBOUND
         ]
-        if node.op in (*_PACKS, "if", "loop", "unpack") or node in activation.runs:
+        if node.op in (*_PACKS, "if", "loop", "unpack") or node in activation.invocations:
             return [_ref(use, (), ctx) for use in uses]
         return [_ref(use, leaf, ctx) for use in uses for leaf, _ in leaves(activation.value(use.node))]
 
@@ -112,7 +112,7 @@ class AnfAdapter(Adapter):
 
 def _passed_on(node: Node, path: Route, ctx: Context) -> list[Ref]:
     """Where a value comes from, if this node only hands it over."""
-    if node in ctx.activation.runs:
+    if node in ctx.activation.invocations:
         results = _results(node, path, ctx)
         return results or ([_ref(node.inputs[path[0]], path[1:], ctx)] if node.op == "loop" and path else [])
     if node.op == "assigned":

@@ -18,7 +18,7 @@ class Portion(NamedTuple):
 
 class PassedValue(NamedTuple):
     part: Portion
-    run: int | None = None  # the earlier pass that made it, if not the caller
+    invocation: int | None = None  # the earlier pass that made it, if not the caller
 
 
 @dataclass(eq=False)
@@ -29,8 +29,8 @@ class Activation:
     arguments: tuple[Abstract, ...]
     result: Abstract = Special.NEVER
     values: dict[Node, Abstract] = field(default_factory=dict)
-    runs: dict[Node, list[Invocation]] = field(default_factory=dict)  # of a call, a branch or a loop
-    exits: dict[Node, list[int]] = field(default_factory=dict)  # which runs a branch or loop may end with
+    invocations: dict[Node, list[Invocation]] = field(default_factory=dict)  # of a call, a branch or a loop
+    exits: dict[Node, list[int]] = field(default_factory=dict)  # the invocations that it may end with
     unjoined: dict[Node, Route] = field(default_factory=dict)
     pass_number: int | None = None
     is_recursive: bool = False
@@ -71,7 +71,7 @@ class Context:
     _children: dict[tuple[Node, int], Context] = field(default_factory=dict)
 
     def child(self, site: Node, index: int) -> Context:
-        activation = self.activation.runs[site][index].activation
+        activation = self.activation.invocations[site][index].activation
         if (site, index) not in self._children or self._children[site, index].activation is not activation:
             self._children[site, index] = Context(activation, self, site, index)
         return self._children[site, index]
@@ -79,12 +79,12 @@ class Context:
     def argument(self, parameter: Node) -> tuple[Portion, Context] | None:
         if self.caller is None or self.site is None:
             return None
-        arguments = self.caller.activation.runs[self.site][self.index].arguments
+        arguments = self.caller.activation.invocations[self.site][self.index].arguments
         position = self.activation.graph.parameters.index(parameter)
         if position >= len(arguments):
             return None
-        part, run = arguments[position]
-        return part, self.caller if run is None else self.caller.child(self.site, run)
+        part, earlier = arguments[position]
+        return part, self.caller if earlier is None else self.caller.child(self.site, earlier)
 
     def loop_history(self) -> list[str]:
         """For the innermost loop around here: which pass this is, and how the carried types got here."""
@@ -94,7 +94,7 @@ class Context:
         now = context.activation
         if context.caller is None or context.site is None:
             return []
-        passes = [run.activation for run in context.caller.activation.runs[context.site]]
+        passes = [each.activation for each in context.caller.activation.invocations[context.site]]
         changes = []
         for index, parameter in enumerate(now.graph.parameters):
             values = [to_value(done.arguments[index]) for done in passes if done.graph is now.graph]

@@ -62,7 +62,7 @@ def branch(interpreter: Interpreter, node: Node, context: Context, inputs: list[
         if truth is Special.UNKNOWN:
             return truth
         activation.unjoined[node] = path
-        sides = [run.activation.result_at(path) for run in activation.runs[node]]
+        sides = [each.activation.result_at(path) for each in activation.invocations[node]]
         a, b = map(to_value, sides)
         if is_guess or test or all(isinstance(side, Closure | Name | Literal) for side in sides):
             raise Clash(f"can't tell whether this gives {a} or {b}", code="undecided.join")
@@ -101,7 +101,7 @@ def _passes(
     trips = Size(length.number if isinstance(length, Array) else None)
     ends: list[Abstract] = [Special.NEVER]  # the states in which the loop may stop
     exits = context.activation.exits[node] = []
-    errors, unsure, last_run = interpreter.errors, 0, None
+    errors, unsure, last_pass = interpreter.errors, 0, None
     is_guess = is_on_sizes = False
     most_counted = _COUNTED_PASSES if interpreter.steps < _COUNTED_STEPS else _UNSURE_PASSES
     is_counted = trips.number is not None and trips.number <= most_counted
@@ -117,7 +117,7 @@ def _passes(
         is_guess |= truth is Special.UNKNOWN or (is_lost and interpreter.reach.has_named_sizes)
         if goes_on is not True:
             ends.append(Record("tuple", state))
-            exits += [] if last_run is None else [last_run]
+            exits += [] if last_pass is None else [last_pass]
             unsure += 1
         if goes_on is False:
             break
@@ -127,7 +127,7 @@ def _passes(
         is_exact = is_counted or not (test or done)  # Code often treats the first pass apart.
         extra = [] if test else [inputs[count], literal(done) if is_exact else _INDEX]
         inner = interpreter.begin(node, context, body, list(arguments), [*state, *extra])
-        inner.activation.pass_number, last_run = done + 1, inner.index
+        inner.activation.pass_number, last_pass = done + 1, inner.index
         after = interpreter.enter(inner, is_guess=is_guess)
         if after is Special.NEVER:
             break
@@ -143,7 +143,7 @@ def _passes(
             interpreter.note_losses(node, context, body, state, following)
             following = tuple(map(widen, state, following))
         if following == state and not is_exact:
-            exits.append(last_run)
+            exits.append(last_pass)
             ends.append(Record("tuple", state))
             if trips.value is not None:  # A growing index is out of range on the last pass, if ever.
                 extra[1] = replace(_INDEX, number=(trips - 1).value)
@@ -152,7 +152,7 @@ def _passes(
                 interpreter.enter(inner, is_guess=is_guess)
             break
         state = following
-        arguments[:count] = [PassedValue(Portion(body.result.node, (i,)), last_run) for i in range(count)]
+        arguments[:count] = [PassedValue(Portion(body.result.node, (i,)), last_pass) for i in range(count)]
     if is_on_sizes:
         interpreter.reach.note_meeting(ends)
     return functools.reduce(widen, ends)

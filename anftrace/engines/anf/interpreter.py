@@ -99,7 +99,7 @@ class Interpreter:
         with self.tracer.enter_evaluator(graph, context):
             for node in graph.nodes:
                 self.steps += 1
-                activation.runs.pop(node, None)
+                activation.invocations.pop(node, None)
                 with self.tracer.enter_node(node, context):
                     try:
                         value = self._apply(node, context)
@@ -175,9 +175,9 @@ class Interpreter:
         arguments: list[PassedValue],
         values: Sequence[Abstract],
     ) -> Context:
-        runs = context.activation.runs.setdefault(node, [])
-        runs.append(Invocation(Activation(graph, tuple(values)), arguments))
-        return context.child(node, len(runs) - 1)
+        invocations = context.activation.invocations.setdefault(node, [])
+        invocations.append(Invocation(Activation(graph, tuple(values)), arguments))
+        return context.child(node, len(invocations) - 1)
 
     def _call(self, node: Node, context: Context, function: Closure) -> Abstract:
         graph = function.graph
@@ -198,7 +198,7 @@ class Interpreter:
         if known is None:
             self._solve(callee)
         else:
-            context.activation.runs[node][-1] = Invocation(known, arguments)
+            context.activation.invocations[node][-1] = Invocation(known, arguments)
         if self.errors == errors:
             self.note_losses(node, context, graph, outer, exact)
         return (known or callee.activation).result
