@@ -1,5 +1,6 @@
 """Sizes as expressions, the conditions that rules put on them, and the rules that array libraries share."""
 
+from anftrace.shapes.claims import Claim
 from anftrace.shapes.codes import operator_code
 from anftrace.shapes.conditions import Condition, Conditions, holds, only_if
 from anftrace.shapes.demands import Clash, at_least, divisible, require, same
@@ -17,6 +18,7 @@ from anftrace.shapes.ruleset import RuleSet
 from anftrace.shapes.sizes import Shape, Size, Unknown, agreed, axes_of, product, show, total
 
 __all__ = [
+    "Claim",
     "Clash",
     "Condition",
     "Conditions",

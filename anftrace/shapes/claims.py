@@ -37,6 +37,18 @@ class Open:
 
     __rand__, __ror__ = __and__, __or__
 
+    def __invert__(self) -> Claim:
+        return negation(self)
+
+    def at(self, numbers: Mapping[str, int]) -> bool:
+        """Whether it is true with these numbers for its names."""
+        return is_met(self, numbers)
+
+    def __str__(self) -> str:
+        from anftrace.shapes.spelling import stated  # Spelling builds on claims.
+
+        return "?" if self is UNSURE else stated(self)
+
     def __bool__(self) -> bool:
         raise TypeError("this claim about sizes is neither true nor false; pass it to `require` or `holds`")
 

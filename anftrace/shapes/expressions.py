@@ -64,6 +64,10 @@ class Expression(Symbolic):
         """How many terms and atoms it is written with."""
         return len(self.terms) + sum(1 for _ in atoms_in(self))
 
+    def at(self, numbers: Mapping[str, int]) -> int:
+        """Its value with these numbers for its names."""
+        return evaluated(self, numbers)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expression) and self.terms == other.terms
 
