@@ -1,5 +1,7 @@
 """Checks a report against a row of a `cases/*/expected.json`."""
 
+import json
+
 import functools
 import json
 from pathlib import Path
@@ -77,3 +79,17 @@ def assert_holds(report, row):
     assert set(row.get("cause_lines", ())) <= {cause.location.line for cause in causes if cause.location}
     assert not set(row.get("bystanders", ())) & {step.name for step in steps}
     assert all(shown in text for shown in row.get("shows", ()))
+
+
+def is_accepted(report, **sizes):
+    """Whether sizes meet the conditions in a report's JSON."""
+    conditions = json.loads(report.to_json())["accepts"]["conditions"]
+    return all(eval(condition["expression"], {}, sizes) for condition in conditions)
+
+
+def really_runs(model, *inputs):
+    try:
+        model(*inputs)
+    except (RuntimeError, ValueError, IndexError, AssertionError):
+        return False
+    return True

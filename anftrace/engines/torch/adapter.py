@@ -52,7 +52,7 @@ class TorchAdapter(Adapter):
         return locate(obj.sites if obj.op == "call" else _sites_out_to_user(obj))
 
     def value(self, obj: Node | Call, ctx: None) -> list[Value]:
-        return [to_value(type_) for type_ in obj.outputs] if isinstance(obj, Node) else []
+        return list(map(obj.value, range(len(obj.outputs)))) if isinstance(obj, Node) else []
 
     def attributes(self, obj: Node | Call, ctx: None) -> dict[str, object]:
         return {"class": obj.kind} if isinstance(obj, Call) and obj.path and obj.kind else {}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from anftrace.engines.torch import private
 from anftrace.engines.torch.graph import Node
 from anftrace.engines.torch.rules import plain_name
+from anftrace.shapes import Clash
 
 _MOST_ELEMENTS = 1 << 18
 _FACTORIES = {"arange", "tensor", "as_tensor", "zeros", "ones", "full", "eye"}
@@ -19,6 +20,26 @@ _FOLLOWED = """add sub mul neg eq ne lt le gt ge all any max min sum cumsum sort
     remainder floor_divide clamp index_select"""
 _COMPUTED = _FACTORIES | set(_FOLLOWED.split())
 _READERS = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist"}
+
+
+class Lookup(NamedTuple):
+    """Known indices into an axis of a table. `table` and `index` are operands."""
+
+    table: int
+    axis: int
+    index: int
+    least: int
+    most: int
+    code: str
+    wraps: bool  # whether a negative index counts from the end
+
+    def check(self, node: Node) -> None:
+        """Fake tensors don't, though a sequence may be longer than its table of positions."""
+        rows = (node.operands[self.table].type[1] or ())[self.axis]
+        if type(rows) is int and (self.most >= rows or self.least < -rows * self.wraps):
+            row = self.most if self.most >= rows else self.least
+            message = f"row {row} is looked up, but the table has {rows} rows"
+            raise Clash(message, (self.table, self.axis), code=self.code)
 
 
 class Constants:
@@ -34,6 +55,35 @@ class Constants:
     def value(self, fake: object) -> torch.Tensor | None:
         known = self._known.get(id(fake))
         return known[2] if known and known[1] == private.version(known[0]) else None
+
+    def extremes(self, fake: object) -> tuple[int, int] | None:
+        """The least and the greatest value of a known tensor of indices."""
+        real = self.value(fake)
+        with private.no_dispatch(), private.no_function_modes():
+            if real is None or real.dtype not in (torch.int64, torch.int32) or not real.numel():
+                return None
+            return int(real.min()), int(real.max())
+
+    def lookups(self, node: Node, args: Sequence[Any]) -> list[Lookup]:
+        places: list[tuple[int, int, int, Any]] = []  # the table, its axis, and the index with its tensor
+        if node.op == "embedding" and len(args) > 1:
+            table = int(not args[0].is_floating_point())  # ATen has the table first.
+            places = [(table, 0, 1 - table, args[1 - table])]
+        elif node.op in ("index_select", "gather") and len(args) == 3 and type(args[1]) is int:
+            places = [(0, args[1] % len(shape), 1, args[2])] if (shape := node.operands[0].type[1]) else []
+        elif node.op == "__getitem__":
+            keys, index = args[1] if type(args[1]) is tuple else (args[1],), 0
+            for axis, key in enumerate(key for key in keys if key is not None):
+                if isinstance(key, torch.Tensor) and key.dtype in (torch.int64, torch.int32):
+                    places.append((0, axis, index := index + 1, key))
+                elif not isinstance(key, slice) and type(key) is not int:  # It may take any number of axes.
+                    break
+        code = "shape.embedding" if node.op == "embedding" else "index.range"
+        return [
+            Lookup(table, axis, index, *ends, code, wraps=node.op == "__getitem__")
+            for table, axis, index, tensor in places
+            if (ends := self.extremes(tensor))
+        ]
 
     def answer(self, node: Node, func: Any, args: Sequence[Any]) -> Any:
         """The Python value that the operator reads from a known tensor, or else None."""

@@ -63,6 +63,8 @@ def _interpret(recorder: Recorder, module: fx.GraphModule, *arguments: Any) -> A
             values[step] = _callable(recorder, operator.attrgetter(step.target)(module), step.name)
         elif step.op == "output":
             return args[0]
+        elif step.users and all(_is_check(user) for user in step.users) and _is_python(step):
+            values[step] = None
         elif step.target is operator.getitem:
             values[step] = args[0][args[1]]
         else:
@@ -71,10 +73,17 @@ def _interpret(recorder: Recorder, module: fx.GraphModule, *arguments: Any) -> A
             node.name = step.name
             node.recorded = parse_traceback(step.meta.get("stack_trace") or ""), paths[-1] if paths else None
             plain = [list(argument) if isinstance(argument, list) else argument for argument in args]
-            values[step] = (
-                None if node.op in private.EXPORT_CHECKS else recorder.apply(node, step.target, plain, kwargs)
-            )
+            values[step] = None if _is_check(step) else recorder.apply(node, step.target, plain, kwargs)
     return None
+
+
+def _is_check(step: fx.Node) -> bool:
+    return getattr(step.target, "__name__", "").partition(".")[0] in private.EXPORT_CHECKS
+
+
+def _is_python(step: fx.Node) -> bool:
+    """Such as a comparison of two sizes."""
+    return getattr(step.target, "__module__", "") == operator.add.__module__
 
 
 def _callable(recorder: Recorder, attribute: Any, name: str) -> Callable[..., Any] | Any:

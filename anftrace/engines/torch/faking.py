@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from anftrace import Value
 from anftrace.engines.torch import linear, private, rehearsal, rules
 from anftrace.engines.torch.constants import Constants
 from anftrace.engines.torch.graph import Call, Node, to_value
@@ -37,9 +38,10 @@ class Beyond(Exception):
 class FakeRecorder(Recorder):
     """Each operator gets a fake twin in place of a real or meta tensor, so no weight is ever touched."""
 
-    def __init__(self, root: Call) -> None:
+    def __init__(self, root: Call, most_nodes: int | None = None) -> None:
         super().__init__(root, _REMEMBERED_NODES)
         self.mode = private.FakeTensorMode(shape_env=private.ShapeEnv(), allow_non_fake_inputs=True)
+        self._most_nodes = most_nodes
         self.saved = SavedState()
         self.constants = Constants()
         self._twins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -74,6 +76,11 @@ class FakeRecorder(Recorder):
             else:
                 meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
             return private.FakeTensor(self.mode, meta, _CPU, requires_grad=requires_grad)
+
+    def input(self, name: str, spec: Value, dtype: torch.dtype, requires_grad: bool) -> torch.Tensor:
+        tensor = self.fake([int(size or 0) for size in spec.shape or ()], dtype, None, requires_grad)
+        self.introduce(tensor, "input", name)
+        return tensor
 
     def stand_in(self, value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -122,6 +129,8 @@ class FakeRecorder(Recorder):
             self.introduce(getattr(module, name), "weight", f"{self.call.path}.{name}".lstrip("."))
 
     def execute(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self._most_nodes and node.operands and len(self.recent) > self._most_nodes:
+            raise Beyond("the run is too long")
         args = [self.stand_in(argument) for argument in args]
         kwargs = {key: self.stand_in(argument) for key, argument in kwargs.items()} if kwargs else kwargs
         self.saved.watch(node.sites, sys._getframe())
@@ -143,8 +152,8 @@ class FakeRecorder(Recorder):
             self.constants.compute(func, (args, kwargs), values, result)
         if node.op in ("__setitem__", "index_put", "index_put_"):
             self._check_stored(node, *args[:3], **kwargs)
-        elif node.op == "embedding":
-            self._check_rows(args)
+        for lookup in self.constants.lookups(node, args):
+            lookup.check(node)
         return result
 
     def _on_fakes(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -152,7 +161,7 @@ class FakeRecorder(Recorder):
             # Only the fake kernel insists on bfloat16.
             return func(args[0].bfloat16(), args[1].bfloat16(), *args[2:], **kwargs).to(args[0].dtype)
         try:
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
         except Exception as error:
             if (self.failure and self.failure[0] is error) or is_beyond(error):
                 raise
@@ -160,6 +169,9 @@ class FakeRecorder(Recorder):
             if real is True or isinstance(func, private.HigherOrderOperator):
                 raise Beyond(str(error)) from error
             raise real or error from None
+        if refusal := rehearsal.emptiness_refusal(node, func, args, kwargs, result):
+            raise refusal
+        return result
 
     def _packed(self, node: Node, func: Any, args: Sequence[Any]) -> Any:
         """Packed sequences have no fake kernels. Given the lengths, the real ones tell the types."""
@@ -174,17 +186,6 @@ class FakeRecorder(Recorder):
             if not real.is_floating_point():
                 self.constants.learn(results[-1], real)
         return tuple(results)
-
-    def _check_rows(self, args: Sequence[Any]) -> None:
-        """A sequence may be longer than its table of positions."""
-        table = int(not args[0].is_floating_point())  # ATen has the table first.
-        ids = self.constants.value(args[1 - table])
-        if ids is not None and ids.numel():
-            with private.no_dispatch():
-                last, rows = int(ids.max()), args[table].shape[0]
-            if last >= rows:
-                message = f"row {last} is looked up, but the table has {rows} rows"
-                raise Clash(message, (table, 0), code="shape.embedding")
 
     def _check_stored(self, node: Node, target: Any, indices: Any, values: Any = None, **_: Any) -> None:
         """Fake tensors store values of any shape under a tensor index."""

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 
 from anftrace import Location, Value
-from anftrace.shapes import Size
+from anftrace.engines.torch.integers import Measured
+from anftrace.shapes import Shape
 
 Site = tuple[CodeType, int]  # an instruction of Python code
 Type = tuple[torch.dtype, Sequence[Any] | None]
 _LISTED_NODES = 1000
-_MOST_OPERATIONS = 16  # A longer computation, such as `total += n` in a loop, is not followed.
 
 
 class Wire(NamedTuple):
@@ -26,6 +25,10 @@ class Wire(NamedTuple):
     output: int
     type: Type
 
+    @property
+    def value(self) -> Value:
+        return self.node.value(self.output, self.type)
+
 
 class Node:
     """An input, a weight, or an operator or module call, in whose arguments wires stand for tensors."""
@@ -34,6 +37,7 @@ class Node:
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = {}
     outputs: Sequence[Type] = ()
+    named: Sequence[Shape] = ()  # the outputs' shapes in terms of named sizes, if they depend on any
     sites: Sequence[Site] = ()  # innermost first, as far as the enclosing module's `forward`
     recorded: tuple[Location | None, str | None] | None = None  # an exported node's location and scope
     callees: Sequence[Call] = ()
@@ -42,6 +46,11 @@ class Node:
     def __init__(self, op: str, call: Call | None) -> None:
         self.op = op
         self.call = call
+
+    def value(self, output: int, type_: Type | None = None) -> Value:
+        """An output's type, with names where it has any."""
+        value = to_value(type_ or self.outputs[output])
+        return Value(value.dtype, [size.value for size in self.named[output]]) if self.named else value
 
     def forget(self) -> None:
         """Let go of all that lies upstream."""
@@ -67,45 +76,24 @@ class Call:
         self.nodes: deque[Node] = deque(maxlen=_LISTED_NODES)
 
 
-def _remembering(compute: Callable[[Any, Any], Any], *, is_reflected: bool = False) -> Any:
-    def method(self: Measured, other: object) -> Any:
-        if type(other) not in INTEGERS:
-            return compute(other, int(self)) if is_reflected else compute(int(self), other)
-        other = other if isinstance(other, Measured) else Measured.of(Size(other))
-        a, b = (other, self) if is_reflected else (self, other)
-        number, operations = compute(int(a), int(b)), a.operations + b.operations + 1
-        return Measured.of(compute(a.size, b.size), operations) if operations <= _MOST_OPERATIONS else number
-
-    return method
-
-
-class Measured(int):
-    """A size that was read from a tensor, or computed from such sizes."""
-
-    size: Size
-    operations: int
-
-    @classmethod
-    def of(cls, size: Size, operations: int = 0) -> Measured:
-        made = cls(size.value)
-        made.size, made.operations = size, operations
-        return made
-
-    __add__, __radd__ = _remembering(operator.add), _remembering(operator.add, is_reflected=True)
-    __sub__, __rsub__ = _remembering(operator.sub), _remembering(operator.sub, is_reflected=True)
-    __mul__, __rmul__ = _remembering(operator.mul), _remembering(operator.mul, is_reflected=True)
-    __floordiv__ = _remembering(operator.floordiv)
-
-
-INTEGERS = (int, Measured)
-
-
 def wires_in(value: Any) -> Iterator[Wire]:
     if isinstance(value, Wire):
         yield value
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from wires_in(item)
+
+
+def integers_in(node: Node) -> Iterator[Measured]:
+    """The arguments that were read from a tensor's shape."""
+    pending = [*node.args, *node.kwargs.values()]
+    for value in pending:
+        if isinstance(value, Measured):
+            yield value
+        elif isinstance(value, slice):
+            pending += (value.start, value.stop, value.step)
+        elif type(value) in (list, tuple):
+            pending += value
 
 
 def type_of(tensor: torch.Tensor) -> Type:

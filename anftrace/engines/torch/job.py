@@ -4,48 +4,34 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
-from anftrace import Collector, Frame, InputError, Tracer, Value, resume
+from anftrace import Collector, InputError, Tracer, Value
 from anftrace._support.words import listed
 from anftrace.checking import Inputs, Job, Run
-from anftrace.engines.torch import exported, private, rules
+from anftrace.engines.torch import exported, private
+from anftrace.engines.torch.accepting import conclude
 from anftrace.engines.torch.adapter import TorchAdapter, positional_names
+from anftrace.engines.torch.exploring import Exploration
 from anftrace.engines.torch.faking import FakeRecorder, is_beyond
-from anftrace.engines.torch.graph import Call, Wire
+from anftrace.engines.torch.graph import Call
 from anftrace.engines.torch.measuring import MeasuringRecorder
+from anftrace.engines.torch.naming import NamingRecorder
+from anftrace.engines.torch.recording import Failure, Recording, report_failure
+from anftrace.engines.torch.route import Route
 from anftrace.engines.torch.targets import modules_of
-from anftrace.shapes import Clash
+from anftrace.shapes import Expression, read_names
 
+_LONGEST_TRY = 20  # times the operators of a run with named sizes; a loop over a size has no end of them
 _DTYPES = {
     Value(str(dtype).removeprefix("torch.")).dtype: dtype
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype)
 }
-
-
-class Failure(NamedTuple):
-    error: Exception  # as it escaped
-    cause: BaseException  # as the node raised it
-    frame: Frame
-
-    @property
-    def essence(self) -> object:
-        return type(self.cause), self.frame.obj.sites, self.frame.obj.call.path, str(self.clash)
-
-    @property
-    def clash(self) -> Clash:
-        return rules.explain(self.frame.obj, self.cause)
-
-
-class Recording(NamedTuple):
-    recorder: FakeRecorder
-    results: list[Wire]
-    failure: Failure | None = None
 
 
 class TorchJob(Job):
@@ -65,11 +51,12 @@ class TorchJob(Job):
         )
         self.given: dict[str, Any] = {}
         self.positional: list[str] = []
+        self._most_nodes: int | None = None
 
     def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
         if self.is_program:
             self._defaults = (exported.declared_inputs if dims else exported.example_inputs)(self.target)
-        return {name: self._concrete(name, value) for name, value in super().bind(inputs, dims).items()}
+        return {name: self._typed(name, value) for name, value in super().bind(inputs, dims).items()}
 
     def match(self, specs: Sequence[tuple[str | None, Any]]) -> dict[str, Value]:
         names = list(self._defaults) or positional_names(self.function)
@@ -84,21 +71,49 @@ class TorchJob(Job):
         }
 
     def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run:
-        recording = self._record(inputs)
-        if (failure := recording.failure) and not self.is_program and not is_beyond(failure.error):
-            again = self._record(inputs, MeasuringRecorder)
-            recording = again if again.failure and again.failure.essence == failure.essence else recording
-        recorder, results, failure = recording
-        if failure:
-            _report(collector, failure)
+        has_names = any(not isinstance(dim, int) for _, dim in _axes(*inputs.values()))
+        recorder, results, _ = (self._with_names if has_names else self._with_numbers)(inputs, collector)
         adapter, root = TorchAdapter(flat=recorder.recent), recorder.root
         # A module's root has no name, and only calls the module.
         top = root if root.name else next((call for node in root.nodes for call in node.callees), root)
         names = ["output"] if len(results) == 1 else [f"output{index}" for index in range(len(results))]
         return Run(Tracer(adapter, name="torch"), dict(zip(names, map(adapter.reference, results))), top)
 
-    def passes(self, inputs: Mapping[str, Value]) -> bool:
-        return not self._record(inputs).failure
+    def passes(self, inputs: Mapping[str, Value]) -> bool | None:
+        if any(not isinstance(dim, int) for _, dim in _axes(*inputs.values())):
+            return super().passes(inputs)
+        failure = self._record(inputs, lambda root: FakeRecorder(root, self._most_nodes)).failure
+        return None if failure and is_beyond(failure.error) else not failure
+
+    def _with_numbers(self, inputs: Mapping[str, Value], collector: Collector) -> Recording:
+        recording = self._record(inputs)
+        if (failure := recording.failure) and not self.is_program and not is_beyond(failure.error):
+            again = self._record(inputs, MeasuringRecorder)
+            recording = again if again.failure and again.failure.essence == failure.essence else recording
+        if recording.failure:
+            report_failure(collector, recording.failure)
+        return recording
+
+    def _with_names(self, inputs: Mapping[str, Value], collector: Collector) -> Recording:
+        named = [(axis, dim) for axis, dim in _axes(*inputs.values()) if isinstance(dim, str)]
+        sizes = read_names(dim for _, dim in named)
+        is_inner: dict[str, bool] = {}
+        for axis, dim in named:
+            for name in sorted(size.names) if isinstance(size := sizes[dim], Expression) else ():
+                is_inner[name] = is_inner.get(name, False) or axis > 0
+
+        def run(route: Route) -> Recording:
+            with route.taken():
+                return self._record(inputs, lambda root: NamingRecorder(root, route, sizes))
+
+        def fails(point: Mapping[str, int]) -> bool:
+            numbers = {name: Route(point).filled(value, sizes) for name, value in inputs.items()}
+            return self.passes(numbers) is False
+
+        exploration = Exploration(run, fails, is_inner)
+        if longest := [len(visit.steps) for visit in exploration.visits if not visit.recording.failure]:
+            self._most_nodes = _LONGEST_TRY * max(*longest, 100)
+        return conclude(exploration, collector)
 
     def _check_names(self, names: list[str]) -> None:
         try:
@@ -116,13 +131,11 @@ class TorchJob(Job):
         except ValueError:  # A built-in has no signature.
             pass
 
-    def _concrete(self, name: str, value: Value) -> Value:
+    def _typed(self, name: str, value: Value) -> Value:
         if value.kind == "tuple":
-            return Value.tuple_of(*(self._concrete(name, item) for item in value.items))
-        if value.shape is None or not all(isinstance(size, int) for size in value.shape):
-            raise InputError(
-                f"PyTorch needs a number for each size of `{name}`, not {value}; give --input or --dim"
-            )
+            return Value.tuple_of(*(self._typed(name, item) for item in value.items))
+        if value.shape is None:
+            raise InputError(f"PyTorch needs the rank of `{name}`; give --input with a shape such as [B,3]")
         dtype = getattr(self.declared.get(name), "dtype", "f32") if value.dtype == "?" else value.dtype
         if dtype not in _DTYPES:
             raise InputError(f"PyTorch has no dtype {dtype}")
@@ -137,7 +150,9 @@ class TorchJob(Job):
             args.append(keywords.pop(name))
         return args, keywords
 
-    def _record(self, specs: Mapping[str, Value], kind: type[FakeRecorder] = FakeRecorder) -> Recording:
+    def _record(
+        self, specs: Mapping[str, Value], kind: Callable[[Call], FakeRecorder] = FakeRecorder
+    ) -> Recording:
         is_module = isinstance(self.target, nn.Module)
         name = "" if is_module else getattr(self.target, "__name__", "program" if self.is_program else "call")
         root = Call(name, None, self.function, None, sys._getframe())
@@ -183,6 +198,13 @@ class TorchJob(Job):
         return private.tree_map_with_path(faked, spec)
 
 
+def _axes(*values: Value) -> Iterator[tuple[int, object]]:
+    """Each axis of these tensors and tuples, with its size."""
+    for value in values:
+        yield from enumerate(value.shape or ())
+        yield from _axes(*value.items)
+
+
 def _value_of(tensor: torch.Tensor) -> Value:
     return Value(str(tensor.dtype).removeprefix("torch."), tensor.shape)
 
@@ -197,29 +219,9 @@ def _named(specs: Sequence[tuple[str | None, Any]], names: list[str]) -> tuple[d
 
 
 def _fake_input(recorder: FakeRecorder, name: str, spec: Value, example: object) -> torch.Tensor:
-    shape = [int(size or 0) for size in spec.shape or ()]
     dtype = _DTYPES[spec.dtype]
     requires_grad = getattr(example, "requires_grad", False) and dtype.is_floating_point
     try:
-        tensor = recorder.fake(shape, dtype, None, requires_grad)
+        return recorder.input(name, spec, dtype, requires_grad)
     except RuntimeError as error:
         raise InputError(f"input `{name}` can't be {spec}: {error}") from None
-    recorder.introduce(tensor, "input", name)
-    return tensor
-
-
-def _report(collector: Collector, failure: Failure) -> None:
-    error, cause, frame = failure
-    with resume(frame):
-        if not is_beyond(error):
-            clash = failure.clash
-            collector.add(str(clash), code=clash.code, blame=clash.blame)
-        elif isinstance(cause, private.DEPENDS_ON_DATA):
-            message = "what happens here depends on the data, so the rest was not checked"
-            collector.add(message, severity="note", code="undecided.data", help=_TRACE_IT)
-        else:
-            message = f"fake tensors can't do this, so the rest was not checked: {rules.first_line(cause)}"
-            collector.add(message, severity="note", code="undecided.fake", help=_TRACE_IT)
-
-
-_TRACE_IT = "run it on real data inside `anftrace.engines.torch.trace()`"

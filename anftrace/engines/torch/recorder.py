@@ -21,13 +21,14 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from anftrace import Frame, Tracer, annotate
 from anftrace.engines.torch import private, rules
 from anftrace.engines.torch.adapter import TorchAdapter
-from anftrace.engines.torch.graph import INTEGERS, Call, Node, Type, Wire, type_of
+from anftrace.engines.torch.graph import Call, Node, Type, Wire, type_of
+from anftrace.engines.torch.integers import INTEGERS
 from anftrace.engines.torch.sites import live_sites, raising_sites
 
 # These only read a tensor's type, and are half of all calls.
 _QUERIES = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "is_complex", "__len__"}
 _VIEWS = {"T", "mT", "H", "mH", "data", "real", "imag"}
-_COMPOSITES = {"multi_head_attention_forward"}  # written in Python, and worth following inside
+COMPOSITES = {"multi_head_attention_forward"}  # written in Python, and worth following inside
 _PLAIN = {*INTEGERS, float, bool, str, type(None), type(...), torch.dtype}
 _NO_TENSORS = {*_PLAIN, dict, OrderedDict, set}  # most of a module's attributes
 _UNNAMED = "tensor"
@@ -92,7 +93,7 @@ class Recorder(TorchFunctionMode):
             return func(*args)
         node = Node(name, self.call)
         node.sites = live_sites(sys._getframe(1), self.call.base)
-        if name in _COMPOSITES:
+        if name in COMPOSITES:
             func = self._inside(func, types)
         return self.apply(node, func, args, kwargs or {})
 
@@ -189,7 +190,7 @@ class Recorder(TorchFunctionMode):
             return self.wire(value)
         if isinstance(value, slice):
             bounds = value.start, value.stop, value.step
-            return slice(*(None if b is None else int(b) if type(b) in INTEGERS else ... for b in bounds))
+            return slice(*(b if b is None or type(b) in INTEGERS else ... for b in bounds))
         if isinstance(value, list | tuple | dict) and len(value) <= _MAX_ITEMS and depth < _MAX_NESTING:
             if isinstance(value, dict):
                 return {
@@ -212,8 +213,10 @@ class Recorder(TorchFunctionMode):
             if isinstance(tensor, torch.Tensor):
                 type_, known = type_of(tensor), self._wires.get(id(tensor))
                 # An update in place leaves a tensor what it was: a weight stays that weight.
-                if known is None or not _is_same(known[1].type, type_):
-                    self._tie(tensor, Wire(node, len(outputs), type_))
+                wire = Wire(node, len(outputs), type_)
+                is_new = known is None or not _is_same(known[1].type, type_)
+                if is_new or (node.named and known and known[1].value != wire.value):
+                    self._tie(tensor, wire)
                 outputs.append(type_)
 
     def _note_failure(self, error: BaseException, frame: Frame) -> None:
@@ -275,7 +278,8 @@ class Recorder(TorchFunctionMode):
             with private.no_function_modes():
                 self.note_raise(error, module)
         elif known := self._wires.get(id(result)):
-            self.call.node.outputs = [known[1].type]
+            wire, node = known[1], self.call.node
+            node.outputs, node.named = [wire.type], wire.node.named[wire.output : wire.output + 1]
         self.call.base, self.call = None, caller
         self.tracer.leave(inner, error)
         if outer is not inner:

@@ -91,6 +91,17 @@ def dtype_refusal(node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[st
     return None
 
 
+def emptiness_refusal(
+    node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: object
+) -> Exception | None:
+    """The kernel's error, if it won't resize to nothing as the fake one does."""
+    if not node.op.startswith(("interpolate", "upsample")) or not isinstance(result, torch.Tensor):
+        return None
+    is_empty = any(type(size) is int and size == 0 for size in result.shape)
+    error = is_empty and rehearse(node, func, args, kwargs)
+    return error if isinstance(error, Exception) else None
+
+
 def is_about_dtypes(error: BaseException) -> bool:
     return isinstance(error, RuntimeError | ValueError | IndexError) and bool(
         _ABOUT_DTYPES.search(str(error))

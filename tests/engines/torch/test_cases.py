@@ -47,7 +47,6 @@ def test_draw_and_the_listing_know_the_modules(tmp_path):
         ("import torch\nmodel = torch.nn.Linear", [], "can't be built without arguments"),
         ("import torch\ndef model(x, y): pass", ["[1]"], "its inputs are `x`, `y`"),
         ("import torch\ndef model(x): pass", ["z=[1]"], "no input `z`"),
-        ("import torch\ndef model(x): pass", ["[N]"], "a number for each size"),
     ],
 )
 def test_a_bad_target_says_why(tmp_path, source, inputs, complaint):

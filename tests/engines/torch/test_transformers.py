@@ -56,3 +56,11 @@ def test_a_text_longer_than_the_table_of_positions():
     report = engine.check(build("gpt2"), {"input_ids": "i64[1,1030]"})
     assert only_fault(report).message == "row 1029 is looked up, but the table has 1024 rows"
     assert "transformers/utils" not in anftrace.format_text(report)
+
+
+@pytest.mark.parametrize(("name", "wanted"), [("bert", "T <= 512"), ("gpt2", "T <= 1024")])
+def test_the_table_of_positions_limits_a_named_length(name, wanted):
+    report = engine.check(build(name), {"input_ids": "i64[B,T]"})
+    assert [condition.expression for condition in report.accepts.conditions] == [wanted]
+    assert report.verdict == "ok"
+    assert str(report.outputs[0].value) == "f32[B,T,32]"

@@ -1,4 +1,4 @@
-"""Why an operator failed, and where its result's sizes came from. Rules run only for a report."""
+"""Why an operator failed, where its result's sizes came from, and what it needs of named sizes."""
 
 from __future__ import annotations
 
@@ -9,23 +9,27 @@ from typing import Any
 import torch
 
 from anftrace import Facet, Origin
-from anftrace.engines.torch.graph import Node, Wire, to_value
+from anftrace.engines.torch.graph import Node, Wire
 from anftrace.engines.torch.rehearsal import is_about_dtypes
-from anftrace.engines.torch.rules import layers, layout
+from anftrace.engines.torch.route import unheard
+from anftrace.engines.torch.rules import indexing, layers, layout, windows
+from anftrace.engines.torch.rules.indexing import misfit
 from anftrace.engines.torch.rules.layers import recurrent_arguments
-from anftrace.engines.torch.rules.layout import misfit
 from anftrace.engines.torch.rules.table import RULES, Tensor
 from anftrace.shapes import Clash, Shape, only_if, tensor_origin
 
 __all__ = [
+    "apply",
     "explain",
     "first_line",
+    "indexing",
     "layers",
     "layout",
     "misfit",
     "origin",
     "plain_name",
     "recurrent_arguments",
+    "windows",
 ]
 
 _SPELLINGS = {"rsub": "sub", "rdiv": "div", "rpow": "pow", "floordiv": "floor_divide", "mod": "remainder"}
@@ -51,13 +55,13 @@ def _rule_name(name: str) -> str:
     return "pointwise" if any(torch.Tag.pointwise in o.tags for o in overloads) else name
 
 
-def _apply(node: Node) -> tuple[Shape, ...]:
+def apply(node: Node) -> tuple[Shape, ...] | None:
     """The shapes that the node's rule gives, if it has one that fits these arguments. Raises `Clash`."""
     operands = itertools.count()
 
     def argument(value: Any) -> Any:
         if isinstance(value, Wire):
-            return Tensor(next(operands), to_value(value.type))
+            return Tensor(next(operands), value.value)
         if isinstance(value, dict):
             return {key: argument(item) for key, item in value.items()}
         return type(value)(map(argument, value)) if isinstance(value, list | tuple) else value
@@ -65,11 +69,14 @@ def _apply(node: Node) -> tuple[Shape, ...]:
     args, kwargs = argument(list(node.args)), argument(dict(node.kwargs))
     if "axis" in kwargs:
         kwargs["dim"] = kwargs.pop("axis")
+    name = _rule_name(plain_name(node.op))
+    if node.op.endswith("_") and not node.op.startswith("_") and name in ("pointwise", "masked_fill", "copy"):
+        name = "in_place"
     try:
-        result = RULES.apply(_rule_name(plain_name(node.op)), *args, **kwargs)
+        result = RULES.apply(name, *args, **kwargs)
     except (TypeError, AttributeError, ValueError, LookupError, ZeroDivisionError):
-        return ()  # PyTorch takes more forms of arguments than a rule knows.
-    return () if result is None else result if isinstance(result, tuple) else (result,)
+        return None  # PyTorch takes more forms of arguments than a rule knows.
+    return result if result is None or isinstance(result, tuple) else (result,)
 
 
 def explain(node: Node, error: BaseException) -> Clash:
@@ -77,7 +84,7 @@ def explain(node: Node, error: BaseException) -> Clash:
     name = plain_name(node.op).removesuffix("_module")
     if isinstance(error, Clash):
         return error
-    values = [to_value(wire.type) for wire in node.operands]
+    values = [wire.value for wire in node.operands]
     if values and is_about_dtypes(error) and node.op != "raise":
         firsts = {value.dtype: index for index, value in reversed(list(enumerate(values)))}
         dtypes = " and ".join(sorted(firsts, key=firsts.__getitem__))
@@ -85,8 +92,8 @@ def explain(node: Node, error: BaseException) -> Clash:
         code = "dtype.mismatch" if len(firsts) > 1 else "dtype.unsupported"
         return Clash(f"`{name}` can't take {dtypes}: {first_line(error)}", *blame, code=code)
     try:
-        with only_if(False):
-            _apply(node)
+        with only_if(False), unheard():
+            apply(node)
     except Clash as clash:
         return clash
     if node.op == "raise":
@@ -97,16 +104,20 @@ def explain(node: Node, error: BaseException) -> Clash:
 def origin(node: Node, output: int, facet: Facet) -> Origin | None:
     if node.call is None or facet == "count" or output >= len(node.outputs):
         return None
-    result, operands = to_value(node.outputs[output]), [to_value(wire.type) for wire in node.operands]
+    result, operands = node.value(output), [wire.value for wire in node.operands]
     if node.op == "size" and isinstance(facet, tuple):
         return Origin([(0, facet[1])])
     if facet == "dtype":
         if plain_name(node.op) in _CASTS or node.kwargs.get("dtype") is not None:
             return Origin([(1, facet)] if len(operands) == 2 else [])
         return Origin([(i, facet) for i, operand in enumerate(operands) if operand.dtype == result.dtype])
+    if node.named:
+        shape = node.named[output]
+        is_known = not isinstance(facet, int) or (facet < len(shape) and shape[facet].value is not None)
+        return tensor_origin(facet, shape, None, operands) if is_known else None
     try:
         with only_if(False):
-            found = _apply(node)
+            found = apply(node)
     except Clash:
         return None
     if not found:

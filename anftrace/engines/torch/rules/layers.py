@@ -1,4 +1,4 @@
-"""Products, convolutions, normalisations, recurrent layers and losses."""
+"""Products, attention, normalisations, recurrent layers and losses."""
 
 from __future__ import annotations
 
@@ -9,18 +9,30 @@ from torch import nn
 
 from anftrace import shapes
 from anftrace.engines.torch.graph import Node, Wire
-from anftrace.engines.torch.rules.table import Tensor, numbers, per_axis, rule, sizes
-from anftrace.shapes import Clash, Shape, Size, divisible, same, show
+from anftrace.engines.torch.rules.table import Tensor, filled, rule, sizes
+from anftrace.shapes import Claim, Clash, Conditions, Shape, Size, divisible, require, same, show
 
 
-@rule("matmul mm bmm mv dot")
+@rule("bmm")
+def batched_product(input: Tensor, other: Tensor) -> Shape:
+    a, b = input.ranked(3), other.ranked(3)
+    return [same(a[0], b[0], "the batch sizes differ"), *shapes.matmul(a[1:], b[1:])]
+
+
+@rule("outer")
+def outer(input: Tensor, other: Tensor) -> Shape:
+    return [*input.ranked(1), *other.ranked(1)]
+
+
+@rule("matmul mm mv dot")
 def matmul(input: Tensor, other: Tensor) -> Shape:
     return shapes.matmul(input.axes, other.axes)
 
 
 @rule("addmm baddbmm")
 def add_product(input: Tensor, first: Tensor, second: Tensor, **_: Any) -> Shape:
-    shape = shapes.matmul(first.axes, second.axes, (1, 2))
+    is_batched = len(first.axes) == 3
+    shape = batched_product(first, second) if is_batched else shapes.matmul(first.axes, second.axes, (1, 2))
     shapes.stretch(input.axes, shape, "the bias", 0)
     return shape
 
@@ -54,7 +66,12 @@ def attention(
     q, k, v = query.axes, key.axes, value.axes
     same(q[-1], k[-1], "queries and keys differ in head size")
     same(k[-2], v[-2], "keys and values differ in length")
-    batch = q[:-2] if options.get("enable_gqa") else shapes.broadcast(q[:-2], k[:-2], v[:-2])
+    if options.get("enable_gqa"):
+        for heads in (k[-3], v[-3]):
+            divisible(q[-3], heads, "the query's heads don't fall into equal groups")
+        batch = [*shapes.broadcast(q[:-3], k[:-3], v[:-3]), q[-3]]
+    else:
+        batch = shapes.broadcast(q[:-2], k[:-2], v[:-2])
     if attn_mask:
         shapes.stretch(attn_mask.axes, [*batch, q[-2], k[-2]], "the mask", attn_mask.operand)
     return [*batch, q[-2], v[-1]]
@@ -76,162 +93,38 @@ def multi_head(query: Tensor, key: Tensor, value: Tensor, embed_dim: int, *_: An
             same(size, other, f"the mask must end in {show(wanted)}, the queries' and the keys' lengths")
 
 
-def _slid(area: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, ceil: bool = False) -> Shape:
-    count = len(area)
-    steps = zip(area, kernel, per_axis(stride, count), per_axis(padding, count), per_axis(dilation, count))
-    return [shapes.slide(size, width, step, (pad, pad), gap, ceil) for size, width, step, pad, gap in steps]
-
-
-def _channels(input: Tensor, weight: Tensor, wanted: Size) -> tuple[Shape, Shape]:
-    """The batch axis, if there is one, and the spatial axes."""
-    count = len(weight.axes) - 2
-    x = input.ranked(count + 1, count + 2)
-    same(x[-count - 1], wanted, "the input's channels differ from those that the kernel takes")
-    return x[: -count - 1], x[-count:]
-
-
-@rule("conv1d conv2d conv3d")
-def conv(
-    input: Tensor,
-    weight: Tensor,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Shape:
-    w = weight.axes
-    batch, area = _channels(input, weight, w[1] * groups)
-    if padding != "same":
-        # The kernel is the layer's own choice, and naming it on every path would only be noise.
-        area = _slid(
-            area,
-            sizes([size.value for size in w[2:]]),
-            stride,
-            0 if padding == "valid" else padding,
-            dilation,
-        )
-    return [*batch, w[0], *area]
-
-
-@rule("conv_transpose1d conv_transpose2d conv_transpose3d")
-def conv_transpose(
-    input: Tensor,
-    weight: Tensor,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: int = 1,
-    dilation: Any = 1,
-) -> Shape:
-    w = weight.axes
-    batch, area = _channels(input, weight, w[0])
-    options = (per_axis(option, len(area)) for option in (stride, padding, output_padding, dilation))
-    grown = [
-        shapes.spread(size, width.value, step, (pad, pad), gap, extra)
-        for size, width, step, pad, extra, gap in zip(area, w[2:], *options)
-    ]
-    return [*batch, w[1] * groups, *grown]
-
-
-@rule("convolution")
-def aten_convolution(
-    input: Tensor,
-    weight: Tensor,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    transposed: bool,
-    extra: Any,
-    groups: int,
-) -> Shape:
-    if transposed:
-        return conv_transpose(input, weight, bias, stride, padding, extra, groups, dilation)
-    return conv(input, weight, bias, stride, padding, dilation, groups)
-
-
-def _pooling(count: int) -> None:
-    def max_pool(
-        input: Tensor,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        dilation: Any = 1,
-        ceil_mode: bool = False,
-        *_: Any,
-        **__: Any,
-    ) -> Shape:
-        x, kernel = input.ranked(count + 1, count + 2), sizes(per_axis(kernel_size, count))
-        return x[:-count] + _slid(x[-count:], kernel, stride or kernel_size, padding, dilation, ceil_mode)
-
-    def avg_pool(
-        input: Tensor,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        ceil_mode: bool = False,
-        *_: Any,
-        **__: Any,
-    ) -> Shape:
-        return max_pool(input, kernel_size, stride, padding, 1, ceil_mode)
-
-    def adaptive(input: Tensor, output_size: Any, *_: Any, **__: Any) -> Shape:
-        x = input.axes
-        wanted = output_size if type(output_size) in (list, tuple) else [output_size] * count
-        return x[:-count] + [size if n is None else Size(n) for size, n in zip(x[-count:], wanted)]
-
-    rule(f"max_pool{count}d max_pool{count}d_with_indices")(max_pool)
-    rule(f"avg_pool{count}d")(avg_pool)
-    rule(f"adaptive_avg_pool{count}d adaptive_max_pool{count}d")(adaptive)
-
-
-for _count in (1, 2, 3):
-    _pooling(_count)
-
-
-@rule("interpolate")
-def interpolate(input: Tensor, size: Any = None, scale_factor: Any = None, *_: Any, **__: Any) -> Shape:
-    x = input.axes
-    if size is not None:
-        return x[:2] + sizes(per_axis(size, len(x) - 2))
-    scales = scale_factor if type(scale_factor) in (list, tuple) else [scale_factor] * (len(x) - 2)
-    return x[:2] + [
-        Size.derived(int(n.value * scale), "x", n, Size(scale)) for n, scale in zip(x[2:], scales)
-    ]
-
-
-@rule("upsample_nearest1d upsample_nearest2d upsample_linear1d upsample_bilinear2d upsample_bicubic2d")
-def upsample(input: Tensor, size: Any, *rest: Any) -> Shape:
-    return interpolate(input, size, rest[-1] if rest else None)
-
-
-@rule("pad constant_pad_nd")
-def pad(input: Tensor, pad: Any, *_: Any, **__: Any) -> Shape:
-    x, amounts = input.axes, numbers(pad)
-    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
-        x[-axis] = x[-axis] + (before + after)
+@rule("batch_norm")
+def batch_norm(input: Tensor, *args: Any, **options: Any) -> Shape:
+    x = channel_norm(input, *args, **options)
+    if options.get("training") or (len(args) > 4 and args[4]):
+        _several([x[0], *x[2:]], "in training, a batch norm")
     return x
 
 
-@rule("one_hot")
-def one_hot(input: Tensor, num_classes: int) -> Shape:
-    return [*input.axes, *sizes(num_classes)]
+@rule("instance_norm")
+def instance_norm(input: Tensor, *args: Any, **options: Any) -> Shape:
+    x = channel_norm(input, *args, **options)
+    if options.get("use_input_stats", True):
+        _several(x[2:], "an instance norm")
+    return x
 
 
-@rule("pixel_shuffle")
-def pixel_shuffle(input: Tensor, factor: int) -> Shape:
-    *batch, channels, height, width = input.axes
-    return [
-        *batch,
-        divisible(channels, factor * factor, "the channels don't fill whole blocks"),
-        height * factor,
-        width * factor,
-    ]
+@rule("group_norm")
+def group_norm(input: Tensor, num_groups: int, *args: Any, **options: Any) -> Shape:
+    x = channel_norm(input, *args, **options)
+    width = divisible(x[1], *sizes(num_groups), "the channels don't fall into equal groups")
+    _several([x[0], width, *x[2:]], "a group norm")
+    return x
 
 
-@rule("batch_norm instance_norm group_norm native_batch_norm_legit_no_training")
+def _several(axes: Shape, what: str) -> None:
+    claim: Claim = False
+    for size in axes:
+        claim |= size.differs_from(1)
+    require(claim, f"{what} needs more than one value for each channel", *axes)
+
+
+@rule("native_batch_norm_legit_no_training")
 def channel_norm(input: Tensor, *args: Any, **kwargs: Any) -> Shape:
     for parameter in (*args, *kwargs.values()):
         if isinstance(parameter, Tensor):
@@ -253,8 +146,11 @@ def layer_norm(
 
 @rule("lstm gru rnn_tanh rnn_relu")
 def recurrent(input: Tensor, state: Any, *options: Any) -> tuple[Shape, ...]:
-    *_, is_bidirectional, _batch_first = options
+    *_, is_bidirectional, batch_first = options
     states = [tensor.axes for tensor in ([state] if isinstance(state, Tensor) else state)]
+    filled([input.axes[batch_first]])
+    for state_axes in states:
+        same(input.axes[not batch_first], state_axes[1], "the input and the state differ in batch size")
     width = options[0][1].axes[1]  # of the first hidden-to-hidden weight
     return [*input.axes[:2], width * (1 + is_bidirectional)], *states
 
@@ -271,6 +167,7 @@ def cell(input: Tensor, state: Any, weight: Tensor, hidden_weight: Tensor, *_: A
 
 @rule("pack_padded_sequence")
 def pack(input: Tensor, _lengths: Tensor, _batch_first: bool) -> Shape:
+    Conditions.note_gap()  # What it needs depends on the lengths.
     return [Size(None), *input.axes[2:]]
 
 
@@ -301,15 +198,18 @@ def recurrent_module(
 
 
 @rule("binary_cross_entropy binary_cross_entropy_with_logits")
-def binary_loss(input: Tensor, target: Tensor, *_: Any, **__: Any) -> Shape:
+def binary_loss(input: Tensor, target: Tensor, *_: Any, **options: Any) -> Shape:
     complaint = f"the input is {show(input.axes)}, but the target is {show(target.axes)}"
     if len(input.axes) != len(target.axes):
         raise Clash(complaint, (0, "rank"), (1, "rank"))
-    return [same(a, b, complaint) for a, b in zip(input.axes, target.axes)]
+    shape = [same(a, b, complaint) for a, b in zip(input.axes, target.axes)]
+    for weight in filter(None, map(options.get, ("weight", "pos_weight"))):
+        shapes.stretch(weight.axes, shape, "the weight", weight.operand)
+    return shape if options.get("reduction") == "none" else []
 
 
 @rule("cross_entropy nll_loss cross_entropy_loss nll_loss_nd")
-def class_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *_: Any, **__: Any) -> Shape:
+def class_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *_: Any, **options: Any) -> Shape:
     x = input.axes
     if weight:
         same(x[len(x) > 1], weight.axes[0], "the scores and the class weights differ in number of classes")
@@ -317,4 +217,5 @@ def class_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *_: 
     complaint = f"scores {show(x)} need a target {show(wanted)}, not {show(target.axes)}"
     if len(wanted) != len(target.axes):
         raise Clash(complaint, (0, "rank"), (1, "rank"))
-    return [same(a, b, complaint) for a, b in zip(wanted, target.axes)]
+    shape = [same(a, b, complaint) for a, b in zip(wanted, target.axes)]
+    return shape if options.get("reduction") == "none" else []

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from anftrace import Value
-from anftrace.engines.torch.graph import INTEGERS, Measured
-from anftrace.shapes import Clash, RuleSet, Shape, Size, Unknown, axes_of
+from anftrace.engines.torch.integers import INTEGERS, size_of
+from anftrace.shapes import Clash, RuleSet, Shape, Unknown, at_least, axes_of
 
 # A rule takes the operator's own arguments, and returns the shape of its result or of each result.
 RULES: RuleSet[Shape | tuple[Shape, ...] | None] = RuleSet()
@@ -35,13 +35,35 @@ def sizes(*given: Any) -> Shape:
     items = given[0] if len(given) == 1 and type(given[0]) in (list, tuple) else given
     if not all(type(item) in INTEGERS for item in items):
         raise Unknown
-    return [item.size if isinstance(item, Measured) else Size(item) for item in items]
+    return [size_of(item) for item in items]
 
 
 def numbers(*given: Any) -> list[int]:
-    return [size.value for size in sizes(*given)]
+    found = [size.number for size in sizes(*given)]
+    if None in found:
+        raise Unknown
+    return [number or 0 for number in found]
 
 
 def per_axis(given: Any, count: int) -> list[int]:
     values = numbers(given)
     return values * count if len(values) == 1 else values
+
+
+def sizes_per_axis(given: Any, count: int) -> Shape:
+    found = sizes(given)
+    return found * count if len(found) == 1 else found
+
+
+def filled(shape: Shape) -> Shape:
+    """The axes, of which none may be empty."""
+    for size in shape:
+        at_least(size, 1, "an axis is empty")
+    return shape
+
+
+def lengths(shape: Shape) -> Shape:
+    """The axes of a result, of which none may be negative."""
+    for size in shape:
+        at_least(size, 0, "a size is negative")
+    return shape

@@ -1,0 +1,99 @@
+"""Python integers that remember the sizes that they were computed from."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from anftrace.engines.torch.route import note_comparison, note_escape
+from anftrace.shapes import Claim, Size
+
+_MOST_OPERATIONS = 16  # Of a longer computation, such as `total += n` in a loop, only the result is kept.
+plain: Callable[[int], int] = int.__int__  # unlike `int()`, this is not an escape
+
+
+def size_of(integer: int) -> Size:
+    return integer.size if isinstance(integer, Measured) else Size(plain(integer))
+
+
+def _arithmetic(compute: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """The method, and the reflected one."""
+
+    def method(a: Any, b: Any) -> Any:
+        if not (isinstance(a, int) and isinstance(b, int)):
+            return _forgetting(compute)(a, b)
+        number, size = compute(plain(a), plain(b)), compute(size_of(a), size_of(b))
+        operations = getattr(a, "operations", 0) + getattr(b, "operations", 0) + 1
+        if operations > _MOST_OPERATIONS:
+            return Measured.of(number, Size(size.value))
+        return Measured.of(number, size, operations)
+
+    return method, lambda self, other: method(other, self)
+
+
+def _comparison(compare: Callable[[Any, Any], Any], claim: Callable[[Size, Size], Claim]) -> Any:
+    def method(self: Measured, other: object) -> Any:
+        if not isinstance(other, int):
+            return _forgetting(compare)(self, other) if isinstance(other, float) else NotImplemented
+        note_comparison(claim(self.size, size_of(other)), self.size, size_of(other))
+        return compare(plain(self), plain(other))
+
+    return method
+
+
+def _forgetting(compute: Callable[..., Any]) -> Any:
+    def method(*operands: Any) -> Any:
+        # A tensor's operator gets the integer itself, and is a node like any other.
+        if any(hasattr(operand, "__torch_function__") for operand in operands):
+            return NotImplemented
+        note_escape(*(operand.size for operand in operands if isinstance(operand, Measured)))
+        return compute(*(plain(item) if isinstance(item, Measured) else item for item in operands))
+
+    return method
+
+
+class Measured(int):
+    """A size that was read from a tensor, or computed from such sizes.
+
+    With named sizes, the integer is what `size` comes to at the numbers that stand in for the names.
+    """
+
+    size: Size
+    operations: int
+
+    @classmethod
+    def of(cls, number: int, size: Size, operations: int = 0) -> Measured:
+        made = cls(number)
+        made.size, made.operations = size, operations
+        return made
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+
+    __eq__, __ne__ = _comparison(operator.eq, Size.equals), _comparison(operator.ne, Size.differs_from)
+    __lt__, __le__ = _comparison(operator.lt, operator.lt), _comparison(operator.le, operator.le)
+    __gt__, __ge__ = _comparison(operator.gt, operator.gt), _comparison(operator.ge, operator.ge)
+
+    __int__, __float__, __hash__, __abs__ = map(_forgetting, (int, float, hash, abs))
+    __truediv__, __pow__ = map(_forgetting, (operator.truediv, pow))
+    __and__, __lshift__, __rshift__ = map(_forgetting, (operator.and_, operator.lshift, operator.rshift))
+    __rand__, bit_length = __and__, _forgetting(int.bit_length)
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __deepcopy__(self, _memo: object) -> Measured:
+        return self
+
+
+INTEGERS = (int, Measured)

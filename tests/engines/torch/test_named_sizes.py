@@ -1,0 +1,195 @@
+"""Which sizes a model accepts, with PyTorch on real tensors as the judge."""
+
+import itertools
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from expectations import is_accepted, only_fault, really_runs
+from torch import nn
+from torch.nn import functional
+
+import anftrace
+from anftrace.engines import torch as engine
+
+UNET = f"{Path(__file__).parents[3]}/samples/unet.py:UNet"
+TABLE, ROWS = torch.zeros(20, 4), nn.Embedding(20, 4)
+ATTENTION = nn.MultiheadAttention(4, 2, batch_first=True)
+ENCODER = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+LSTM, NORM, HEAD = nn.LSTM(4, 3, batch_first=True), nn.BatchNorm1d(4), nn.Linear(24, 2)
+
+
+def stated(report):
+    return [condition.expression for condition in report.accepts.conditions]
+
+
+def guarded(x):
+    if x.shape[1] % 3:
+        raise ValueError("whole triples only")
+    if x.size(0) > 4:
+        raise ValueError("too many samples")
+    return x
+
+
+def either_guard(x):
+    if x.size(1) != 5 and x.size(0) != 2:
+        raise ValueError("neither fits")
+    return x
+
+
+def branching(x):
+    if x.size(1) > 10:
+        return x.reshape(x.size(0), x.size(1) // 4, 16)
+    return x[:, 2]
+
+
+def padded_to_fit(x):
+    x = functional.pad(x, (0, 0, 0, -x.size(1) % 4))
+    return x.view(x.size(0), x.size(1) // 4, 16)
+
+
+def stepping(x):
+    return torch.stack([x[:, t] + TABLE[t] for t in range(x.size(1))], 1)
+
+
+def through_floats(x):
+    return x.view(x.size(0), math.ceil(x.size(1) / 2), 8)
+
+
+def stored(x):
+    cache = torch.zeros(3, 16, 4)
+    cache[: x.size(0), : x.size(1)] = x
+    return cache
+
+
+def added_in_place(x):
+    row = torch.zeros(1, 7, 4)
+    row += x
+    return row
+
+
+def relative(x):
+    positions = torch.arange(x.size(1))
+    return ROWS(positions[:, None] - positions[None, :] + 9)
+
+
+def halves(x):
+    first, second = x.chunk(2, 1)
+    return torch.cat([first, second], 2)
+
+
+SEQUENCE_MODELS = {
+    "sliced table": (lambda x: x + TABLE[: x.size(1)], ["T <= 20"]),
+    "looked-up positions": (lambda x: x + ROWS(torch.arange(x.size(1))), ["T <= 20"]),
+    "indexed positions": (lambda x: x + TABLE[torch.arange(x.size(1)) + 2], ["T <= 18"]),
+    "relative positions": (relative, ["T <= 10"]),
+    "whole table": (lambda x: x + TABLE, None),
+    "attention": (lambda x: ATTENTION(x, x, x)[0], []),
+    "masked attention": (lambda x: ATTENTION(x, x, x, attn_mask=torch.zeros(6, 6))[0], ["T == 6"]),
+    "encoder": (ENCODER, []),
+    "recurrent": (lambda x: LSTM(x)[0], []),
+    "fixed state": (lambda x: LSTM(x, (torch.zeros(1, 3, 3), torch.zeros(1, 3, 3)))[0], ["B == 3"]),
+    "batch norm": (lambda x: NORM(x.mT), None),
+    "flat head": (lambda x: HEAD(x.flatten(1)), ["T == 6"]),
+    "index": (lambda x: x[:, 5] + x[:, -8], ["T >= 8"]),
+    "top": (lambda x: x.topk(3, dim=1).values.narrow(0, 1, 2), ["B >= 3", "T >= 3"]),
+    "windows": (lambda x: x.unfold(1, 5, 2), ["T >= 5"]),
+    "greatest of none": (lambda x: x[:, 3:].amax(1), ["T >= 4"]),
+    "squeezed": (lambda x: x.squeeze().permute(2, 0, 1), ["B >= 2", "T >= 2"]),
+    "halves": (halves, ["T % 2 == 0"]),
+    "stored": (stored, ["B <= 3", "T <= 16"]),
+    "in place": (added_in_place, None),
+    "guards": (guarded, ["B <= 4", "T % 3 == 0"]),
+    "either guard": (either_guard, None),
+    "branch": (branching, None),
+    "padded to fit": (padded_to_fit, []),
+    "loop": (stepping, ["T <= 20"]),
+    "floats": (through_floats, ["T % 2 == 0"]),
+    "len": (lambda x: x.view(len(x), -1, 12), ["T % 3 == 0"]),
+    "no rule": (lambda x: torch.kthvalue(x, 7, 1).values, ["T >= 7"]),
+}
+
+
+@pytest.mark.parametrize("name", SEQUENCE_MODELS)
+def test_the_conditions_are_exact(name):
+    model, wanted = SEQUENCE_MODELS[name]
+    report = engine.check(model, ["[B,T,4]"])
+    assert report.verdict == "ok" and report.accepts.complete, anftrace.format_text(report)
+    assert wanted is None or sorted(stated(report)) == wanted
+    is_tried = any(condition.basis == "tried" for condition in report.accepts.conditions)
+    assert is_tried == (name in ("loop", "floats", "len", "no rule"))
+    for batch, length in itertools.product(range(1, 6), range(1, 26)):
+        runs = really_runs(model, torch.zeros(batch, length, 4))
+        assert is_accepted(report, B=batch, T=length) == runs, (stated(report), batch, length)
+
+
+def test_a_condition_has_its_line_and_its_story():
+    report = engine.check(UNET, {"x": "[B,3,H,W]"})
+    assert stated(report) == ["H % 4 == 0", "W % 4 == 0"]
+    [note] = report.diagnostics
+    assert "torch.cat" in note.node.location.text
+    text = anftrace.format_text(report)
+    assert "`down1.pool` and `down2.pool`" in text
+    assert "x: f32[B,3,H,W] -> f32[B,1,H,W]" in text
+
+
+def test_sizes_of_two_inputs_are_related():
+    report = engine.check(lambda q, k: torch.bmm(q, k.mT), ["[B,T,D]", "[C,S,E]"])
+    assert stated(report) == ["C == B", "E == D"]
+
+
+def test_a_fault_that_no_size_avoids_is_an_error():
+    fault = only_fault(engine.check(nn.Sequential(nn.Conv1d(3, 8, 3), nn.Conv1d(9, 4, 3)), ["[B,3,T]"]))
+    assert fault.message.endswith("8 vs 9")
+
+
+def test_conditions_that_exclude_each_other_are_an_error():
+    report = engine.check(lambda x: (HEAD(x.flatten(1)), x[:, 9]), ["[B,T,4]"])
+    assert report.verdict == "error"
+    assert stated(report) == ["False"]
+
+
+def test_a_raise_that_some_unseen_size_avoids_is_no_error():
+    def model(x):
+        if len(x) != 77:
+            raise ValueError("77 samples only")
+        return x
+
+    assert engine.check(model, ["[B,4]"]).verdict == "undecided"
+
+
+def test_a_branch_is_told_and_blurs_the_result():
+    report = engine.check(lambda x: x[:, ::2] if x.size(1) > 100 else x.relu(), ["[B,T]"])
+    [note] = report.diagnostics
+    assert (note.code, report.verdict) == ("size.branch", "ok")
+    assert "T <= 100" in note.message
+    assert str(report.outputs[0].value) == "f32[B,?]"
+
+
+def test_paths_that_were_not_followed_are_undecided():
+    def model(x):
+        while x.size(1) > 1:
+            x = x[:, 1:]
+        return x
+
+    report = engine.check(model, ["[B,T]"])
+    assert report.verdict == "undecided" and not report.accepts.complete
+    assert "undecided.branch" in [note.code for note in report.diagnostics]
+
+
+def test_a_branch_on_data_is_undecided():
+    report = engine.check(lambda x: x[:, 3] if x[:, 1].sum() > 0 else x, ["[B,T]"])
+    assert (report.verdict, stated(report), report.accepts.complete) == ("undecided", ["T >= 2"], False)
+
+
+def test_an_exported_program_takes_names():
+    class Positions(nn.Module):
+        def forward(self, x):
+            return (x + TABLE[: x.size(1)]).reshape(x.size(0) * x.size(1), 4)
+
+    axes = {"x": {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim("length", max=19)}}
+    program = torch.export.export(Positions(), (torch.zeros(2, 8, 4),), dynamic_shapes=axes)
+    report = engine.check(program, ["[B,T,4]"])
+    assert (stated(report), report.accepts.complete) == (["T <= 20"], True)
+    assert str(report.outputs[0].value) == "f32[B*T,4]"
