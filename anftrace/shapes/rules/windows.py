@@ -38,11 +38,13 @@ def spread(
     pads: tuple[int, int] = (0, 0),
     dilation: int = 1,
     extra: int = 0,
+    *,
+    least: int = 1,
 ) -> Size:
     """The reverse of `slide`, as in a transposed convolution: how far `size` windows reach."""
     kernel = as_size(kernel)
     offset = (kernel - 1) * dilation + (1 + extra - stride - sum(pads))
     length = (size * stride + (offset if offset.number is None else offset.number)).also_from(kernel)
-    if (fits := length >= 1) is not True:
+    if (fits := length >= least) is not True:
         require(fits, f"the pads leave {length} elements of an input of size {size}", size, kernel)
     return length
