@@ -25,10 +25,10 @@ def conclude(exploration: Exploration, collector: Collector) -> Recording:
     passing = [visit for visit in visits if not visit.recording.failure]
     furthest = max(visits, key=lambda visit: len(visit.steps))
     is_whole = not exploration.unvisited and all(visit.is_settled for visit in visits)
-    if not passing and is_whole and furthest.route.is_doomed and furthest.recording.failure:
-        report_failure(collector, furthest.recording.failure)
+    if not passing and is_whole and furthest.refusal:
+        report_failure(collector, furthest.refusal)
         return furthest.recording
-    _record_conditions(visits)
+    _record_conditions(visits, is_whole=is_whole)
     for visit in [visit for visit in visits if not visit.is_settled][:1]:
         _report_unsettled(visit, collector)
     for route, fork in exploration.unvisited[:1]:
@@ -42,19 +42,18 @@ def conclude(exploration: Exploration, collector: Collector) -> Recording:
     return (passing or [furthest])[0].recording
 
 
-def _record_conditions(visits: Sequence[Visit]) -> None:
-    """Each holds for the sizes that take its route, as far as its node."""
+def _record_conditions(visits: Sequence[Visit], *, is_whole: bool) -> None:
+    """Each holds for the sizes that take its route as far as its node; or for all, if every route has it."""
     # A fork whose other side only fails is no branch, but a guard: a condition like any other.
     guards: dict[tuple[Claim, ...], Failure] = {}
-    for route, (_, _, failure), is_settled, _ in visits:
-        if failure and is_settled and route.is_doomed and route.forks:
-            guards[(*route.forks[:-1], opposite(route.forks[-1]))] = failure
-    alive = [visit for visit in visits if not (visit.is_settled and visit.route.is_doomed)]
+    for visit in visits:
+        if (refusal := visit.refusal) and (forks := visit.route.forks):
+            guards[(*forks[:-1], opposite(forks[-1]))] = refusal
+    alive = [visit for visit in visits if not visit.refusal]
     for visit in sorted(visits, key=lambda visit: bool(visit.recording.failure)):
-        route, failure = visit.route, visit.recording.failure
-        gap = route.conditions.gap
+        route, gap = visit.route, visit.route.conditions.gap
         if gap or not visit.is_faithful:
-            with _at(gap and gap.frame):
+            with _at(gap.frame if gap else None):
                 Conditions.note_gap()
         if not visit.is_faithful or (route.is_lost and not visit.is_settled):
             continue
@@ -67,18 +66,12 @@ def _record_conditions(visits: Sequence[Visit]) -> None:
                     path.append(claim)
                     continue
                 complaint = _complaint(refusal)
-            is_common = all(claim in other.route.conditions.found for other in alive)
-            is_common = is_common and all(visit.is_settled for visit in visits) and _are_all_run(visits, path)
+            is_common = is_whole and all(claim in other.route.conditions.found for other in alive)
             with _at(frame), only_if(is_common or _all(path)):
                 require(claim, complaint, *condition.blame, code=condition.code)
-        if failure and visit.is_settled and route.is_doomed and not isinstance(_all(route.forks), bool):
-            with _at(failure.frame):
-                require(opposite(_all(route.forks)), _complaint(failure))
-
-
-def _are_all_run(visits: Sequence[Visit], path: Sequence[Claim]) -> bool:
-    """Whether each of these forks was also taken the other way."""
-    return all(any(opposite(fork) in visit.route.forks for visit in visits) for fork in path)
+        if (refusal := visit.refusal) and route.forks:
+            with _at(refusal.frame):
+                require(opposite(_all(route.forks)), _complaint(refusal))
 
 
 def _complaint(failure: Failure) -> str:

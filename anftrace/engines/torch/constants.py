@@ -23,11 +23,11 @@ _READERS = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist"}
 
 
 class Lookup(NamedTuple):
-    """Known indices into an axis of a table. `table` and `index` are operands."""
+    """Known indices into an axis of a table. `table` and `indices` are operands."""
 
     table: int
     axis: int
-    index: int
+    indices: int
     least: int
     most: int
     code: str

@@ -16,13 +16,14 @@ from typing import NamedTuple
 
 from anftrace.engines.torch.faking import is_beyond
 from anftrace.engines.torch.recorder import COMPOSITES
-from anftrace.engines.torch.recording import Recording
+from anftrace.engines.torch.recording import Failure, Recording
 from anftrace.engines.torch.route import Route, opposite
 from anftrace.shapes import Claim, Conditions, require
 
 Point = Mapping[str, int]
 # For a name on a first axis, for one on another, and what each further name adds.
 _FIRST_GUESS, _SECOND_GUESS, _LEAST_GUESS = (2, 64, 32), (3, 45, 2), (1, 1, 0)
+_LARGE_GUESS = (512, 4096, 0)  # for a fork on a product, which a search from small numbers misses
 _OTHER_GUESSES = ((2, 32, 0), (1, 224, 0), (1, 28, 0), (1, 256, 0), (4, 8, 0), _LEAST_GUESS)
 _MOST_ROUTES = 16
 _MOST_RETRIES = 24
@@ -36,6 +37,11 @@ class Visit(NamedTuple):
     recording: Recording
     is_settled: bool
     is_faithful: bool = True  # whether other numbers say the same of the names
+
+    @property
+    def refusal(self) -> Failure | None:
+        """The failure, if it is one that no condition on the sizes would avoid."""
+        return self.recording.failure if self.is_settled and self.route.is_doomed else None
 
     @property
     def essence(self) -> object:
@@ -63,7 +69,7 @@ class Exploration:
         while pending:
             route, fork, given = pending.popleft()
             needs = _needing(given)
-            point = needs.example(route.point)
+            point = needs.example(route.point) or needs.example(self._guess(*_LARGE_GUESS))
             if point is None and needs.conflict():
                 continue
             if point is None or len(self.visits) >= _MOST_ROUTES or time.monotonic() > self._deadline:
@@ -116,13 +122,16 @@ class Exploration:
             route = Route(point)
             recording = self._run(route)
             if (failure := recording.failure) is None:
-                return Visit(route, recording, is_settled=True)
+                # A condition that is broken here is of an operator whose error the model has caught.
+                return Visit(
+                    route, recording, True, is_faithful=all(map(route.meets, route.conditions.found))
+                )
             if is_beyond(failure.error):
                 break
             found = route.conditions.found
             is_raise = failure.frame.obj.op in ("raise", "rnn_module", *COMPOSITES)
             if all(map(route.meets, found)):
-                route.is_doomed = route.is_doomed or is_raise
+                route.is_doomed |= is_raise
                 return Visit(route, recording, route.is_doomed and not route.is_lost and self._fails(point))
             needs = _needing([*given, *found])
             if (nearest := needs.example(point)) is None:

@@ -52,7 +52,9 @@ class FakeRecorder(Recorder):
         try:
             for logger, _ in loggers:
                 logger.setLevel(logging.CRITICAL)
-            with warnings.catch_warnings(action="ignore"), self.mode:
+            # A run that fails may leave gradients switched off.
+            grad_mode = torch.set_grad_enabled(torch.is_grad_enabled())
+            with warnings.catch_warnings(action="ignore"), grad_mode, self.mode:
                 yield
         finally:
             self.saved.restore()

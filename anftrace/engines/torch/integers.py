@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 from anftrace.engines.torch.route import note_comparison, note_escape
@@ -35,7 +36,7 @@ def _arithmetic(compute: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 def _comparison(compare: Callable[[Any, Any], Any], claim: Callable[[Size, Size], Claim]) -> Any:
     def method(self: Measured, other: object) -> Any:
         if not isinstance(other, int):
-            return _forgetting(compare)(self, other) if isinstance(other, float) else NotImplemented
+            return _forgetting(compare)(self, other) if isinstance(other, Real) else NotImplemented
         note_comparison(claim(self.size, size_of(other)), self.size, size_of(other))
         return compare(plain(self), plain(other))
 
@@ -78,8 +79,8 @@ class Measured(int):
     __lt__, __le__ = _comparison(operator.lt, operator.lt), _comparison(operator.le, operator.le)
     __gt__, __ge__ = _comparison(operator.gt, operator.gt), _comparison(operator.ge, operator.ge)
 
-    __int__, __float__, __hash__, __abs__ = map(_forgetting, (int, float, hash, abs))
-    __truediv__, __pow__ = map(_forgetting, (operator.truediv, pow))
+    __int__, __float__, __hash__ = _forgetting(int), _forgetting(float), _forgetting(hash)
+    __truediv__, __pow__, __abs__ = _forgetting(operator.truediv), _forgetting(pow), _forgetting(abs)
     __and__, __lshift__, __rshift__ = map(_forgetting, (operator.and_, operator.lshift, operator.rshift))
     __rand__, bit_length = __and__, _forgetting(int.bit_length)
 

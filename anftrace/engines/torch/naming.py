@@ -57,7 +57,7 @@ class NamingRecorder(MeasuringRecorder):
         return super().measured(func, args, kwargs, result)
 
     def execute(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if node.op in COMPOSITES:  # The operators inside it speak for it.
+        if node.op in COMPOSITES or node.op.startswith("wrap_with_"):  # The operators inside speak for it.
             return super().execute(node, func, args, kwargs)
         try:
             with unheard():
@@ -133,7 +133,7 @@ class NamingRecorder(MeasuringRecorder):
     def _apply_rule(self, node: Node, args: Sequence[Any]) -> Sequence[Shape] | None:
         shapes = rules.apply(node)
         for lookup in self.constants.lookups(node, self.stand_in(list(args))):
-            index = node.operands[lookup.index].node
+            index = node.operands[lookup.indices].node
             span = self._varying.get(index, Span(Size(lookup.least), Size(lookup.most)))
             rows = axes_of(lookup.table, node.operands[lookup.table].value.shape)[lookup.axis]
             if span is None:

@@ -33,6 +33,7 @@ _TAKES_ANY_DTYPE = {
     "backward",
 }
 _BITWISE = re.compile(r"bitwise_|__[ir]?(and|or|xor|invert|[lr]shift)__")
+_ON_IMAGES = re.compile(r"interpolate|upsample|pool|conv|^pad$")
 _accepted: set[object] = set()
 
 
@@ -94,10 +95,11 @@ def dtype_refusal(node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[st
 def emptiness_refusal(
     node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: object
 ) -> Exception | None:
-    """The kernel's error, if it won't resize to nothing as the fake one does."""
-    if not node.op.startswith(("interpolate", "upsample")) or not isinstance(result, torch.Tensor):
+    """The kernel's error, if it won't take or make an empty image as the fake one does."""
+    if not _ON_IMAGES.search(node.op) or not isinstance(result, torch.Tensor):
         return None
-    is_empty = any(type(size) is int and size == 0 for size in result.shape)
+    sizes = [*result.shape, *(size for wire in node.operands for size in wire.type[1] or ())]
+    is_empty = any(type(size) is int and size == 0 for size in sizes)
     error = is_empty and rehearse(node, func, args, kwargs)
     return error if isinstance(error, Exception) else None
 

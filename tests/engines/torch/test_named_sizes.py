@@ -74,6 +74,13 @@ def relative(x):
     return ROWS(positions[:, None] - positions[None, :] + 9)
 
 
+def with_fallback(x):
+    try:
+        return x.view(x.size(0), 7, -1)
+    except RuntimeError:
+        return x
+
+
 def halves(x):
     first, second = x.chunk(2, 1)
     return torch.cat([first, second], 2)
@@ -98,6 +105,7 @@ SEQUENCE_MODELS = {
     "greatest of none": (lambda x: x[:, 3:].amax(1), ["T >= 4"]),
     "squeezed": (lambda x: x.squeeze().permute(2, 0, 1), ["B >= 2", "T >= 2"]),
     "halves": (halves, ["T % 2 == 0"]),
+    "fallback": (with_fallback, []),
     "stored": (stored, ["B <= 3", "T <= 16"]),
     "in place": (added_in_place, None),
     "guards": (guarded, ["B <= 4", "T % 3 == 0"]),

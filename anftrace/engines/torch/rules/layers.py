@@ -112,7 +112,7 @@ def instance_norm(input: Tensor, *args: Any, **options: Any) -> Shape:
 @rule("group_norm")
 def group_norm(input: Tensor, num_groups: int, *args: Any, **options: Any) -> Shape:
     x = channel_norm(input, *args, **options)
-    width = divisible(x[1], *sizes(num_groups), "the channels don't fall into equal groups")
+    width = divisible(x[1], sizes(num_groups)[0], "the channels don't fall into equal groups")
     _several([x[0], width, *x[2:]], "a group norm")
     return x
 

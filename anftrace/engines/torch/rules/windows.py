@@ -65,7 +65,7 @@ def conv_transpose(
     batch, area = _channels(input, weight, w[0])
     options = (per_axis(option, len(area)) for option in (stride, padding, output_padding, dilation))
     grown = [
-        shapes.spread(size, width.value, step, (pad, pad), gap, extra)
+        shapes.spread(size, width.value, step, (pad, pad), gap, extra, least=0)
         for size, width, step, pad, extra, gap in zip(area, w[2:], *options)
     ]
     return [*batch, w[1] * groups, *grown]
@@ -181,7 +181,7 @@ def unfold(input: Tensor, *args: Any, **options: Any) -> Shape:
     x = input.axes
     if "dilation" not in options:
         dim, width, step = args
-        x[dim] = shapes.slide(x[dim], *sizes(width), *per_axis(step, 1))
+        x[dim] = shapes.slide(x[dim], sizes(width)[0], per_axis(step, 1)[0])
         return [*x, *sizes(width)]
     kernel = sizes_per_axis(args[0], 2)
     places = _slid(x[-2:], kernel, options["stride"], options["padding"], options["dilation"])
