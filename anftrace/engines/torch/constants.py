@@ -17,7 +17,7 @@ _FACTORIES = {"arange", "tensor", "as_tensor", "zeros", "ones", "full", "eye"}
 # Listed one by one, since an operator that is random or reads blank memory has no one value.
 _FOLLOWED = """add sub mul neg eq ne lt le gt ge all any max min sum cumsum sort triu tril masked_fill getitem
     view reshape expand expand_as repeat squeeze unsqueeze to cpu long int bool float clone contiguous detach
-    remainder floor_divide clamp index_select"""
+    remainder floor_divide clamp index_select flip roll cat stack abs flatten transpose"""
 _COMPUTED = _FACTORIES | set(_FOLLOWED.split())
 _READERS = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist"}
 

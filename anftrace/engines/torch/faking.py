@@ -17,7 +17,7 @@ from torch import nn
 from anftrace import Value
 from anftrace.engines.torch import linear, private, rehearsal, rules
 from anftrace.engines.torch.constants import Constants
-from anftrace.engines.torch.graph import Call, Node, to_value
+from anftrace.engines.torch.graph import Call, Node, Wire, to_value
 from anftrace.engines.torch.recorder import Recorder
 from anftrace.engines.torch.state import SavedState
 from anftrace.shapes import Clash
@@ -131,7 +131,7 @@ class FakeRecorder(Recorder):
             self.introduce(getattr(module, name), "weight", f"{self.call.path}.{name}".lstrip("."))
 
     def execute(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self._most_nodes and node.operands and len(self.recent) > self._most_nodes:
+        if self._most_nodes and node.operands and len(self.recent) + _pieces(node) > self._most_nodes:
             raise Beyond("the run is too long")
         args = [self.stand_in(argument) for argument in args]
         kwargs = {key: self.stand_in(argument) for key, argument in kwargs.items()} if kwargs else kwargs
@@ -241,6 +241,20 @@ class FakeRecorder(Recorder):
             return unknown
 
         return torch.empty([size(m, n) for m, n in zip(a.shape, b.shape)], dtype=a.dtype, requires_grad=False)
+
+
+def _pieces(node: Node) -> int:
+    """How many tensors an operator makes, if it cuts an axis into as many as fit."""
+    match node.op, [*node.args, *node.kwargs.values()]:
+        case "unbind", [Wire(type=(_, shape)), *dim]:
+            length = 1
+        case "split", [Wire(type=(_, shape)), int(length), *dim] if length > 0:
+            pass
+        case _:
+            return 1
+    axis = dim[0] if dim else 0
+    size = shape[axis] if shape and type(axis) is int and -len(shape) <= axis < len(shape) else None
+    return size // length if type(size) is int else 1
 
 
 def is_beyond(error: BaseException) -> bool:

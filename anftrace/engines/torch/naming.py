@@ -25,6 +25,7 @@ from anftrace.engines.torch.sites import live_sites
 from anftrace.engines.torch.spans import Span, span_of
 from anftrace.shapes import Clash, Conditions, Dim, Shape, Size, axes_of, holds, require
 
+_SLICES = ("__getitem__", "slice", "narrow")
 _QUERIES = {"size", "numel", "stride", "is_contiguous"}
 
 
@@ -116,6 +117,8 @@ class NamingRecorder(MeasuringRecorder):
             Conditions.note_gap()
             if result is not None and not isinstance(result, torch.Tensor):  # Python can count or read it.
                 self.route.lose()
+        elif node.op == "view" and node.operands[0].node.op in _SLICES:
+            Conditions.note_gap()  # A slice that takes all at these numbers may leave holes at others.
         node.named = shapes
         if tensors and self.constants.value(tensors[0]) is not None:
             self._varying[node] = span_of(node, self._spans(node, args))

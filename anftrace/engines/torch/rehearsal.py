@@ -33,7 +33,7 @@ _TAKES_ANY_DTYPE = {
     "backward",
 }
 _BITWISE = re.compile(r"bitwise_|__[ir]?(and|or|xor|invert|[lr]shift)__")
-_ON_IMAGES = re.compile(r"interpolate|upsample|pool|conv|^pad$")
+_MINDS_EMPTINESS = re.compile(r"interpolate|upsample|pool|conv|^(pad|(a|arg)?(max|min))$")
 _accepted: set[object] = set()
 
 
@@ -95,8 +95,8 @@ def dtype_refusal(node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[st
 def emptiness_refusal(
     node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: object
 ) -> Exception | None:
-    """The kernel's error, if it won't take or make an empty image as the fake one does."""
-    if not _ON_IMAGES.search(node.op) or not isinstance(result, torch.Tensor):
+    """The kernel's error, if it won't take or make an empty tensor as the fake one does."""
+    if not _MINDS_EMPTINESS.search(node.op) or not isinstance(result, torch.Tensor):
         return None
     sizes = [*result.shape, *(size for wire in node.operands for size in wire.type[1] or ())]
     is_empty = any(type(size) is int and size == 0 for size in sizes)

@@ -10,7 +10,7 @@ from anftrace.engines.torch.rules import plain_name
 from anftrace.shapes import Size
 
 _REARRANGING = """view reshape expand expand_as repeat squeeze unsqueeze to cpu long int clone contiguous
-    detach getitem slice"""
+    detach getitem slice flip roll flatten transpose"""
 _MAKE_NO_NEW_VALUES = set(_REARRANGING.split())
 
 

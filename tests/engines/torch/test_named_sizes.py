@@ -103,6 +103,8 @@ SEQUENCE_MODELS = {
     "top": (lambda x: x.topk(3, dim=1).values.narrow(0, 1, 2), ["B >= 3", "T >= 3"]),
     "windows": (lambda x: x.unfold(1, 5, 2), ["T >= 5"]),
     "greatest of none": (lambda x: x[:, 3:].amax(1), ["T >= 4"]),
+    "greatest of all": (lambda x: x[:, 4:].max(), ["T >= 5"]),
+    "reversed positions": (lambda x: ROWS(torch.arange(x.size(1)).flip(0)), ["T <= 20"]),
     "squeezed": (lambda x: x.squeeze().permute(2, 0, 1), ["B >= 2", "T >= 2"]),
     "halves": (halves, ["T % 2 == 0"]),
     "fallback": (with_fallback, []),
@@ -184,6 +186,11 @@ def test_paths_that_were_not_followed_are_undecided():
     report = engine.check(model, ["[B,T]"])
     assert report.verdict == "undecided" and not report.accepts.complete
     assert "undecided.branch" in [note.code for note in report.diagnostics]
+
+
+def test_a_view_of_a_slice_is_not_taken_on_trust():
+    report = engine.check(lambda x: x[:, :200].view(-1), ["[2,T]"])
+    assert stated(report) == ["T <= 200"]
 
 
 def test_a_branch_on_data_is_undecided():
