@@ -1,7 +1,5 @@
 """Checks a report against a row of a `cases/*/expected.json`."""
 
-import json
-
 import functools
 import json
 from pathlib import Path

@@ -27,6 +27,7 @@ _LARGE_GUESS = (512, 4096, 0)  # for a fork on a product, which a search from sm
 _OTHER_GUESSES = ((2, 32, 0), (1, 224, 0), (1, 28, 0), (1, 256, 0), (4, 8, 0), _LEAST_GUESS)
 _MOST_ROUTES = 16
 _MOST_RETRIES = 24
+_SECONDS = 30.0
 
 
 class Visit(NamedTuple):
@@ -57,15 +58,11 @@ class Exploration:
     """`visits` are the routes that were run, and `unvisited` the forks that were only taken one way."""
 
     def __init__(
-        self,
-        run: Callable[[Route], Recording],
-        fails: Callable[[Point], bool],
-        is_inner: Mapping[str, bool],
-        seconds: float,
+        self, run: Callable[[Route], Recording], fails: Callable[[Point], bool], is_inner: Mapping[str, bool]
     ) -> None:
         """`fails` runs with plain integers. `is_inner` has each name: is it on any axis but the first?"""
         self._run, self._fails, self._is_inner = run, fails, is_inner
-        self._deadline = time.monotonic() + seconds
+        self._deadline = time.monotonic() + _SECONDS
         self.visits = [self._visit([], self._guess(*_FIRST_GUESS))]
         self.unvisited: list[tuple[Route, Claim]] = []
         pending = deque(_turns(self.visits[0].route, []))

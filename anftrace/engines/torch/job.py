@@ -26,7 +26,6 @@ from anftrace.engines.torch.route import Route
 from anftrace.engines.torch.targets import modules_of
 from anftrace.shapes import Expression, read_names
 
-_SECONDS = 30.0  # after which a run with named sizes starts on no further path
 _LONGEST_TRY = 20  # times the operators of a run with named sizes; a loop over a size has no end of them
 _DTYPES = {
     Value(str(dtype).removeprefix("torch.")).dtype: dtype
@@ -52,7 +51,6 @@ class TorchJob(Job):
         )
         self.given: dict[str, Any] = {}
         self.positional: list[str] = []
-        self._seconds = _SECONDS
         self._most_nodes: int | None = None
 
     def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
@@ -87,9 +85,6 @@ class TorchJob(Job):
         failure = self._record(inputs, lambda root: FakeRecorder(root, self._most_nodes)).failure
         return None if failure and is_beyond(failure.error) else not failure
 
-    def allow(self, seconds: float) -> None:
-        self._seconds = seconds
-
     def _with_numbers(self, inputs: Mapping[str, Value], collector: Collector) -> Recording:
         recording = self._record(inputs)
         if (failure := recording.failure) and not self.is_program and not is_beyond(failure.error):
@@ -115,7 +110,7 @@ class TorchJob(Job):
             numbers = {name: Route(point).filled(value, sizes) for name, value in inputs.items()}
             return self.passes(numbers) is False
 
-        exploration = Exploration(run, fails, is_inner, self._seconds)
+        exploration = Exploration(run, fails, is_inner)
         if longest := [len(visit.steps) for visit in exploration.visits if not visit.recording.failure]:
             self._most_nodes = _LONGEST_TRY * max(*longest, 100)
         return conclude(exploration, collector)
