@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 
 from anftrace import Collector, Value
+from anftrace.checking.accepts.wording import joined
 from anftrace.checking.naming import with_dims
 from anftrace.checking.protocol import Job, Run
 from anftrace.info.value import Dim
@@ -38,18 +39,21 @@ def warn_of_constant_axes(job: Job, run: Run, pinned: Container[str], collector:
             declared and declared.shape and inferred and len(inferred.shape or ()) == len(declared.shape)
         ):
             continue
-        for axis, (name, size) in enumerate(zip(declared.shape, inferred.shape or ())):
-            if isinstance(name, str) and isinstance(size, int) and name not in pinned and name not in told:
-                told.add(name)
-                ref = run.outputs[output]
-                message = (
-                    f"axis {axis} of output `{output}` is declared dynamic, as `{name}`, but is always {size}"
-                )
-                help = f"{job.export_advice}; or declare the axis as a fixed {size}"
-                with (
-                    run.tracer.enter_evaluator(run.evaluator, run.ctx),
-                    run.tracer.enter_node(ref.node, ref.ctx),
-                ):
-                    collector.add(
-                        message, severity="warning", code="size.fixed", blame=[(ref, axis)], help=help
-                    )
+        fixed = {
+            axis: (name, size)
+            for axis, (name, size) in enumerate(zip(declared.shape, inferred.shape or ()))
+            if isinstance(name, str) and isinstance(size, int) and name not in pinned and name not in told
+        }
+        if not fixed:
+            continue
+        told.update(name for name, _ in fixed.values())
+        axes, names = joined(list(map(str, fixed))), joined([f"`{name}`" for name, _ in fixed.values()])
+        sizes = joined([str(size) for _, size in fixed.values()])
+        noun, verb, as_fixed = ("axes", "are", "the fixed") if len(fixed) > 1 else ("axis", "is", "a fixed")
+        message = f"{noun} {axes} of output `{output}` {verb} declared dynamic, as {names}"
+        message += f", but {verb} always {sizes}"
+        help = f"{job.export_advice}; or declare the {noun} as {as_fixed} {sizes}"
+        ref = run.outputs[output]
+        blame = [(ref, axis) for axis in fixed]
+        with run.tracer.enter_evaluator(run.evaluator, run.ctx), run.tracer.enter_node(ref.node, ref.ctx):
+            collector.add(message, severity="warning", code="size.fixed", blame=blame, help=help)

@@ -36,7 +36,8 @@ def reasons(diagnostic: Diagnostic) -> list[Story]:
             stored.setdefault(path[0].size, path[0])
             continue
         for step in _stored_terms(lineage):
-            stored.setdefault(step.size, step)
+            if step.size not in (0, 1):  # As terms, these are a range's start and step, and explain nothing.
+                stored.setdefault(step.size, step)
         if journey := _journey(path):
             journeys.setdefault(journey, []).append(_subject(path[0]))
     longest = max(journeys, key=len, default=None)

@@ -30,8 +30,7 @@ class Limits:
         self._conditions = Conditions()
         self._given = self._numbers_in(inputs)
         self._broken: list[Claim] = []
-        has_only_numbers = all(isinstance(dim, int) for _, _, dim in axes_in(inputs))
-        self._is_known = bool(self._given) and has_only_numbers and self._infer(job)
+        self._is_known = bool(self._given) and self._infer(job)
         if self._is_known:
             self._forbid_stretching()
             claims = [statement.claim for statement in solve(self._conditions)]
@@ -131,6 +130,8 @@ def _opened(inputs: Values, declared: Values, suspects: Sequence[Suspect]) -> Va
     sizes = {(axis, dim) for name, axis, dim in axes_in(inputs) if (name, axis) in suspected}
 
     def named(name: str, axis: int, dim: Dim) -> Dim:
+        if not isinstance(dim, int):
+            return dim
         if name not in ranks:  # A mask has to move with the ids that it is as long as.
             return f"{name}.shape[{axis}]" if (axis, dim) in sizes else dim
         if ranks[name] != len(inputs[name].shape or ()) or isinstance(stated[name, axis], int) or not dim:

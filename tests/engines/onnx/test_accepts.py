@@ -157,3 +157,44 @@ def test_no_help_passes_by_mixing_samples():
 def test_no_help_passes_by_an_accidental_broadcast():
     advice = only_fault(check("g (float[N] x, float[9] table) => (y) { y = Add(x, table) }", ["[2]"])).help
     assert advice == "passes with x=f32[9]; `N` must be 9"
+
+
+@pytest.mark.parametrize(
+    ("steps", "wanted"),
+    [
+        ("d = Sub(column, i)\n at = Add(d, five)", ["N <= 6"]),
+        ("d = Sub(column, i)\n at = Abs(d)", ["N <= 11"]),
+        ("at = Add(column, i)", ["N <= 6"]),
+        ("at = Neg(i)", ["N <= 12"]),
+        ("at = Sub(five, i)", ["N <= 17"]),
+        ("at = Div(i, two)", ["N <= 22"]),
+        ("d = Mul(i, two)\n at = Max(d, five)", ["N <= 6"]),
+        ("d = Mul(i, two)\n at = Clip(d, five)", ["N <= 6"]),
+        ("d = Sub(column, i)\n at = Clip(d, zero, five)", []),
+        ("at = Min(i, five)", []),
+        ("at = Sub(i, i)", []),
+    ],
+)
+def test_a_table_of_positions_limits_the_length(steps, wanted):
+    proto = model(f"""g (float[N] x, float[11] table) => (y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64 five = {{5}}, int64[1] last = {{1}}>
+        {{ n = Size(x)\n i = Range(zero, n, one)\n column = Unsqueeze(i, last)
+           {steps}\n y = Gather(table, at) }}""")
+    report = engine.check(proto)
+    assert stated(report) == [(expression, "proved") for expression in wanted]
+    assert_agrees(proto, report, range(1, 26))
+    assert "note: 1 is" not in format_text(report)
+    assert engine.check(proto, dims={"N": 200}).verdict == ("error" if wanted else "ok")
+
+
+def test_constant_axes_of_one_output_are_one_warning():
+    report = check("""g (float[1,1,H,W] x) => (float[1,1,H,W] y) <int64[4] size = {1,1,8,6}>
+        { y = Resize(x, "", "", size) }""")
+    assert "as `H` and `W`, but are always 8 and 6" in only_fault(report).message
+
+
+def test_help_states_the_rule_while_other_sizes_keep_their_names():
+    report = engine.check(CASES.parent.parent / "samples/unet.onnx", dims={"height": 30})
+    help = only_fault(report).help
+    assert "[batch,3," in help
+    assert help.endswith("`height` must be a multiple of 4: 28 or 32")

@@ -11,6 +11,7 @@ from anftrace._support.child import Child
 from anftrace.engines.onnx.inference.complaints import in_our_words
 from anftrace.engines.onnx.inference.probe import new_child, probe
 from anftrace.engines.onnx.ir.types import (
+    NO_SPAN,
     UNKNOWN,
     Outcome,
     Type,
@@ -186,6 +187,6 @@ def _merged(theirs: Type, ours: Known | None) -> Type:
     elements = None
     if ours.elements is not None and is_small(theirs.dtype, shape):
         elements = tuple([size.value for size in ours.elements])
-    if (ours.peak is not None or ours.column_peaks) and all(holds(size >= 1) for size in ours.shape):
-        return Type(theirs.dtype, shape, elements, b"", ours.peak, ours.column_peaks)
+    if (ours.span != NO_SPAN or ours.column_spans) and all(holds(size >= 1) for size in ours.shape):
+        return Type(theirs.dtype, shape, elements, b"", ours.span, ours.column_spans)
     return Type(theirs.dtype, shape, elements)

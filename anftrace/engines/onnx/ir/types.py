@@ -25,6 +25,16 @@ _MOST_ELEMENTS |= {TensorProto.INT32: 128, TensorProto.INT64: 128}
 _STRUCT_CODES: dict[int, str] = {TensorProto.INT64: "q", TensorProto.INT32: "i", TensorProto.FLOAT: "f"}
 
 
+class Span(NamedTuple):
+    """The least and the most among a tensor's elements, where known. Each is an element, not just a bound."""
+
+    least: Dim = None
+    most: Dim = None
+
+
+NO_SPAN = Span()
+
+
 class Type(NamedTuple):
     """A tensor, or with a `container` ("seq", "optional", "map", ...) what that holds. Dtype 0 is unknown."""
 
@@ -32,8 +42,8 @@ class Type(NamedTuple):
     shape: tuple[Dim, ...] | None = None
     elements: tuple[Any, ...] | None = None  # flat, as in `elements.py`. A sequence's sizes
     container: bytes = b""  # the serialized TypeProto of anything but a tensor
-    peak: Dim = None  # the largest element of a range, which may be too long to follow whole
-    column_peaks: tuple[Dim, ...] = ()  # the same for each place in a tensor of index tuples
+    span: Span = NO_SPAN  # of positions made from a range, which may be too long to follow whole
+    column_spans: tuple[Span, ...] = ()  # the same for each place in a tensor of index tuples
 
     @property
     def is_known(self) -> bool:

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
-from anftrace.engines.onnx.ir.types import Type
+from anftrace.engines.onnx.ir.types import NO_SPAN, Span, Type
 from anftrace.engines.onnx.operators.runtime import domain_of
 from anftrace.engines.onnx.operators.schema import Signature, attributes_of
 from anftrace.shapes import (
     Clash,
-    Dim,
     RuleSet,
     Shape,
     Size,
@@ -38,8 +37,8 @@ class Known(NamedTuple):
 
     shape: Shape
     elements: Sequence[Size] | None
-    peak: Dim = None
-    column_peaks: tuple[Dim, ...] = ()
+    span: Span = NO_SPAN
+    column_spans: tuple[Span, ...] = ()
 
 
 Output = Shape | Known | None

@@ -77,7 +77,7 @@ def rotary_embedding(op: Op) -> Shape:
     )
     op.expect(2, *cache, meaning="like `cos_cache`")
     op.expect(3, batch, length, meaning="batch and sequence")
-    positions = [*(op.followed(3) or ()), Size(op.type(3).peak).also_from(length)] if op.has(3) else []
+    positions = [*(op.followed(3) or ()), Size(op.type(3).span.most).also_from(length)] if op.has(3) else []
     for position in positions:
         if position.value is not None:
             message = f"position {position} lies past a cache of {cache[0]}"

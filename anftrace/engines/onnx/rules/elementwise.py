@@ -9,9 +9,10 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from anftrace.engines.onnx.ir.elements import as_ratio, on_floats, on_integers, tested, truncated
-from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, is_small
+from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, NO_SPAN, Span, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, Output, rule
-from anftrace.shapes import Dim, Expression, Shape, Size, axis_in, broadcast, holds, require, stretch
+from anftrace.engines.onnx.rules.spans import clipped_span, combined_span
+from anftrace.shapes import Expression, Shape, Size, axis_in, broadcast, holds, require, stretch
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -44,7 +45,6 @@ _COMPUTED: dict[str, tuple[str, Callable[..., Any]]] = {
     "Xor": ("xor", operator.xor),
 }
 _WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)  # in which a named size is taken to fit
-_PEAK_AND_OFFSET = {"Add": [(0, 1), (1, 0)], "Sub": [(0, 1)], "Mul": [(0, 1), (1, 0)]}  # as operands
 _INTEGER_LIMITS = {
     dtype: (limits.min, limits.max)
     for dtype in INTEGERS
@@ -63,10 +63,15 @@ def like_input(op: Op) -> Shape:
 
 @rule("Identity")
 def identity(op: Op) -> Known:
-    return Known(op.axes(0), op.followed(0), op.type(0).peak)
+    return Known(op.axes(0), op.followed(0), op.type(0).span)
 
 
-@rule("Clip Dropout")
+@rule("Clip")
+def clip(op: Op) -> Known:
+    return Known(with_scalars(op)[0], None, _fitted(clipped_span(op), op.type(0).dtype))
+
+
+@rule("Dropout")
 def with_scalars(op: Op) -> tuple[Shape, Shape]:
     op.single(1), op.single(2)
     return op.axes(0), op.axes(0)
@@ -112,24 +117,15 @@ def broadcasting(op: Op) -> Output:
         require(divisor.differs_from(0), "integer division by zero", divisor)
     sizes = tuple([size.value for size in shape])
     if not is_small(dtype, sizes) or any(op.type(i).elements is None for i in operands):
-        return Known(shape, None, _shifted_peak(op))
+        return Known(shape, None, _fitted(combined_span(op), dtype))
     columns = zip(*[op.spread(i, sizes) for i in operands])
     if op.name == "Where":
         return Known(shape, [_chosen(*column) for column in columns])
     return (
-        Known(shape, [_computed(op, dtype, *column) for column in columns], _shifted_peak(op))
+        Known(shape, [_computed(op, dtype, *column) for column in columns], _fitted(combined_span(op), dtype))
         if op.name in _COMPUTED
         else shape
     )
-
-
-def _shifted_peak(op: Op) -> Dim:
-    """Positions are often a range plus an offset, such as the length of a cache."""
-    for moved, other in _PEAK_AND_OFFSET.get(op.name, ()):
-        peak, by = op.type(moved).peak, op.type(other).elements or ()
-        if peak is not None and len(by) == 1 and (op.name != "Mul" or holds(Size(by[0]) >= 0)):
-            return _as_dtype(on_integers(op.name, [peak, by[0]]), op.type(moved).dtype)  # type: ignore[no-any-return]
-    return None
 
 
 def _chosen(condition: Size, yes: Size, no: Size) -> Size:
@@ -168,16 +164,22 @@ def _as_dtype(value: Any, dtype: int) -> Any:
     return float(numpy_type.type(value)) if abs(value) <= float(np.finfo(numpy_type).max) else None
 
 
+def _fitted(span: Span, dtype: int) -> Span:
+    if span == NO_SPAN or dtype not in _WIDE_INTEGERS:
+        return NO_SPAN
+    return Span(*(_as_dtype(end, dtype) for end in span))
+
+
 @rule("Cast CastLike")
 def cast(op: Op) -> Known:
     dtype = op.attr("to") if op.name == "Cast" else op.type(1).dtype
     elements = op.followed(0)
-    peak = _as_dtype(op.type(0).peak, dtype) if dtype in _WIDE_INTEGERS else None
+    span = _fitted(op.type(0).span, dtype)
     if elements is None or dtype not in (*INTEGERS, *FLOATS, TensorProto.BOOL):
-        return Known(op.axes(0), None, peak)
+        return Known(op.axes(0), None, span)
     for size in elements:
         size.value = _converted(size.value, dtype)
-    return Known(op.axes(0), elements, peak)
+    return Known(op.axes(0), elements, span)
 
 
 def _converted(value: Any, dtype: int) -> Any:

@@ -53,13 +53,15 @@ def _as_in_python(size: Size, start: Size, end: Size, step: Size) -> tuple[Size 
 def _check_indices(op: Op, limits: Sequence[Size]) -> None:
     """The known indices of operand 1, which take turns among the `limits`."""
     indices = op.type(1)
-    peaks = indices.column_peaks if len(limits) > 1 else (indices.peak,)
-    for peak, limit in zip(map(Size, peaks), limits):
-        if peak.value is not None and (fits := peak < limit) is not True:
-            # A range runs too far because of its length, so that is the size to follow.
-            lengths = sorted(op.axes(1), key=lambda size: (size.value == 1, _distance(size, peak + 1)))
-            message = f"the indices run up to {peak}, out of range for an axis of size {limit}"
-            require(fits, message, *lengths[:1], limit, code="index.range")
+    spans = indices.column_spans if len(limits) > 1 else (indices.span,)
+    for span, limit in zip(spans, limits):
+        least, most = map(Size, span)
+        for end, way, fits in ((most, "up", most < limit), (least, "down", least + limit >= 0)):
+            if end.value is not None and fits is not True:
+                # A range runs too far because of its length, so that is the size to follow.
+                lengths = sorted(op.axes(1), key=lambda size: (size.value == 1, _distance(size, most + 1)))
+                message = f"the indices run {way} to {end}, out of range for an axis of size {limit}"
+                require(fits, message, *lengths[:1], limit, code="index.range")
     for position, index in enumerate(op.followed(1) or () if limits else ()):
         if index.value is not None:
             check_index(index, limits[position % len(limits)])

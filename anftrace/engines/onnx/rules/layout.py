@@ -3,7 +3,7 @@
 import numpy as np
 
 from anftrace import shapes
-from anftrace.engines.onnx.ir.types import is_small
+from anftrace.engines.onnx.ir.types import NO_SPAN, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, Output, flat, refuse_negative, rule
 from anftrace.shapes import (
     Clash,
@@ -40,14 +40,14 @@ def reshape(op: Op) -> Output:
     target = [x[axis] if axis in copies else size for axis, size in enumerate(target)]
     if any(size.value == -1 for size in target) and any(x[axis].value == 0 for axis in copies):
         raise Unknown
-    return Known(shapes.reshape(x, target), op.followed(0), op.type(0).peak)
+    return Known(shapes.reshape(x, target), op.followed(0), op.type(0).span)
 
 
 @rule("Flatten")
 def flatten(op: Op) -> Known:
     x, axis = op.axes(0), op.attr("axis", 1)
     axis = axis if axis == len(x) else axis_in(axis, len(x))
-    return Known([product(x[:axis]), product(x[axis:])], op.followed(0), op.type(0).peak)
+    return Known([product(x[:axis]), product(x[axis:])], op.followed(0), op.type(0).span)
 
 
 @rule("Squeeze")
@@ -58,14 +58,14 @@ def squeeze(op: Op) -> Known:
         if not all(size.value == 1 or holds(size.differs_from(1)) for size in x):
             raise Unknown
         axes = [axis for axis, size in enumerate(x) if size.value == 1]
-    return Known(shapes.squeeze(x, axes), op.followed(0), op.type(0).peak)
+    return Known(shapes.squeeze(x, axes), op.followed(0), op.type(0).span)
 
 
 @rule("Unsqueeze")
 def unsqueeze(op: Op) -> Known:
     if (op.rank(1) or 0) > 1:
         op.axes(1, 1)
-    return Known(shapes.unsqueeze(op.axes(0), op.listed("axes", 1) or []), op.followed(0), op.type(0).peak)
+    return Known(shapes.unsqueeze(op.axes(0), op.listed("axes", 1) or []), op.followed(0), op.type(0).span)
 
 
 @rule("Transpose")
@@ -76,7 +76,7 @@ def transpose(op: Op) -> Known:
     x = op.axes(0, len(given) if given else None)
     order = given or range(len(x))[::-1]
     shape, array = shapes.transpose(x, order), op.array(0)
-    return Known(shape, None if array is None else flat(array.transpose(order)), op.type(0).peak)
+    return Known(shape, None if array is None else flat(array.transpose(order)), op.type(0).span)
 
 
 @rule("Concat")
@@ -87,18 +87,18 @@ def concat(op: Op) -> Known:
     axis = op.attr("axis", 1)
     shape = shapes.concat([op.axes(i, common if ranks[i] is None else None) for i in operands], axis)
     types = [op.type(i) for i in operands]
-    peaks = tuple([type_.peak for type_ in types])
-    is_tuples = axis in (-1, len(shape) - 1) and peaks.count(None) < len(peaks)
+    spans = tuple([type_.span for type_ in types])
+    is_tuples = axis in (-1, len(shape) - 1) and spans.count(NO_SPAN) < len(spans)
     if not (is_tuples and all((type_.shape or ())[-1:] == (1,) for type_ in types)):
-        peaks = ()
+        spans = ()
     if not is_small(types[0].dtype, tuple([size.value for size in shape])):
-        return Known(shape, None, None, peaks)
+        return Known(shape, None, NO_SPAN, spans)
     if len(shape) == 1:
         is_followed = any(type_.elements is not None for type_ in types)
         return Known(shape, [size for i in operands for size in op.elements(i)] if is_followed else None)
     arrays = [array for i in operands if (array := op.array(i)) is not None]
     elements = flat(np.concatenate(arrays, axis)) if len(arrays) == len(operands) else None
-    return Known(shape, elements, None, peaks)
+    return Known(shape, elements, NO_SPAN, spans)
 
 
 @rule("Split")
@@ -139,7 +139,7 @@ def expand(op: Op) -> Known:
     sizes = tuple(size.value for size in shape)
     is_followed = op.type(0).elements is not None and is_small(op.type(0).dtype, sizes)
     elements = op.spread(0, sizes) if is_followed else None
-    return Known(shape, elements, op.type(0).peak)
+    return Known(shape, elements, op.type(0).span)
 
 
 @rule("Tile")
@@ -150,7 +150,7 @@ def tile(op: Op) -> Known:
     same(op.axes(1, 1)[0], Size(len(x), (0, "rank")), "`repeats` needs an entry for each axis")
     repeats = op.elements(1)
     refuse_negative(repeats, "can't repeat {} times")
-    return Known([size * times for size, times in zip(x, repeats)], None, op.type(0).peak)
+    return Known([size * times for size, times in zip(x, repeats)], None, op.type(0).span)
 
 
 @rule("Pad")

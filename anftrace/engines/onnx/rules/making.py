@@ -5,7 +5,7 @@ import math
 from onnx import TensorProto
 
 from anftrace.engines.onnx.ir.elements import Ratio, on_floats, truncated
-from anftrace.engines.onnx.ir.types import FLOATS, from_tensor, is_small
+from anftrace.engines.onnx.ir.types import FLOATS, Span, from_tensor, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, refuse_negative, rule
 from anftrace.shapes import Clash, Dim, Shape, Size, axis_in, holds, product, require
 
@@ -46,10 +46,11 @@ def range_(op: Op) -> Known:
     length = _range_length(start, limit, step, op.type(0).dtype in FLOATS)
     if op.type(0).dtype in FLOATS or step.number is None:
         return Known([length], None)
-    peak = (start + (length - 1) * step if step.number > 0 else start).value
+    ends = start.value, (start + (length - 1) * step).value
+    span = Span(*ends[:: 1 if step.number > 0 else -1])
     if start.value is None or not is_small(op.type(0).dtype, (length.value,)):
-        return Known([length], None, peak)
-    return Known([length], [start + step * index for index in range(length.value)], peak)
+        return Known([length], None, span)
+    return Known([length], [start + step * index for index in range(length.value)], span)
 
 
 def _range_length(start: Size, limit: Size, step: Size, is_float: bool) -> Size:

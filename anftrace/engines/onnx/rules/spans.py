@@ -1,0 +1,62 @@
+"""How far positions reach, once a range is shifted, scaled, clamped or paired with another.
+
+A table that they index sets a limit on the sizes. So a span must be exact: a mere bound would cry wolf.
+"""
+
+import itertools
+
+from anftrace.engines.onnx.ir.elements import on_integers
+from anftrace.engines.onnx.ir.types import NO_SPAN, Span, Type
+from anftrace.engines.onnx.operators.op import Op
+from anftrace.shapes import Expression, Size, holds
+
+
+def combined_span(op: Op) -> Span:
+    """Of an element-wise operator's result."""
+    if op.name == "Neg":
+        return _negated(op.type(0).span)
+    if op.name == "Abs":
+        span = op.type(0).span
+        return Span(None, _end_by_end("Max", span, _negated(span)).most)
+    if len(op.inputs) != 2 or op.type(0).span == op.type(1).span == NO_SPAN:
+        return NO_SPAN
+    if not _meet_in_every_pair(op.type(0), op.type(1)):
+        return NO_SPAN
+    a, b = _span_of(op.type(0)), _span_of(op.type(1))
+    if op.name in ("Add", "Min", "Max"):
+        return _end_by_end(op.name, a, b)
+    if op.name == "Sub":
+        return _end_by_end("Add", a, _negated(b))
+    for moved, by in {"Mul": [(a, b), (b, a)], "Div": [(a, b)]}.get(op.name, ()):
+        if by.least == by.most and holds(Size(by.least) >= (1 if op.name == "Div" else 0)):
+            return _end_by_end(op.name, moved, by)
+    return NO_SPAN
+
+
+def clipped_span(op: Op) -> Span:
+    span = op.type(0).span
+    for operand, name in ((1, "Max"), (2, "Min")):
+        if op.has(operand) and span != NO_SPAN:
+            span = _end_by_end(name, span, _span_of(op.type(operand)))
+    return span
+
+
+def _meet_in_every_pair(a: Type, b: Type) -> bool:
+    """True of `i[:, None] - i[None, :]`, and not of `i - i`."""
+    axes = itertools.zip_longest((a.shape or ())[::-1], (b.shape or ())[::-1], fillvalue=1)
+    return all(1 in sizes for sizes in axes)
+
+
+def _span_of(type_: Type) -> Span:
+    match type_.elements:
+        case [int() | Expression() as only]:
+            return Span(only, only)
+    return type_.span
+
+
+def _negated(span: Span) -> Span:
+    return _end_by_end("Sub", Span(0, 0), Span(span.most, span.least))
+
+
+def _end_by_end(name: str, a: Span, b: Span) -> Span:
+    return Span(*(None if None in ends else on_integers(name, list(ends)) for ends in zip(a, b)))
