@@ -15,6 +15,7 @@ _MOST_STORED = 2
 _MOST_VERBS = 3
 _MOST_TYPES = 8
 _MOST_CONDITIONS = 8
+_TO_THE_END = 2**31 - 1
 
 
 def is_about_accepted_sizes(diagnostic: Diagnostic) -> bool:
@@ -46,7 +47,7 @@ def reasons(diagnostic: Diagnostic) -> list[Story]:
         subjects = list(dict.fromkeys(journeys[longest]))
         stories.append(Story(f"{in_a_row(subjects)} {'are' if len(subjects) > 1 else 'is'} {longest}"))
     here = diagnostic.node and diagnostic.node.location
-    for step in [step for step in stored.values() if step.size not in (None, -1)][:_MOST_STORED]:
+    for step in [step for step in stored.values() if _is_a_real_size(step)][:_MOST_STORED]:
         there = step.location
         is_shown = here and there and (here.file, here.line) == (there.file, there.line)
         stories.append(Story(f"{step.size} is {_held_by(step)}", None if is_shown else worth_showing(step)))
@@ -74,6 +75,11 @@ def proviso(accepts: Accepts | None) -> str:
     if (more := len(accepts.conditions) - _MOST_CONDITIONS) > 0:
         texts.append(f"{more} more, which the JSON report holds")
     return f"{', where' if accepts.complete else '; it needs at least'} {' and '.join(texts)}"
+
+
+def _is_a_real_size(step: Step) -> bool:
+    """Not -1 for "the rest", nor the huge number that exporters write for "to the end"."""
+    return step.size not in (None, -1) and not (isinstance(step.size, int) and abs(step.size) >= _TO_THE_END)
 
 
 def _held_by(step: Step) -> str:

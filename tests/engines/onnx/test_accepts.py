@@ -171,6 +171,12 @@ def test_no_help_passes_by_an_accidental_broadcast():
         ("d = Mul(i, two)\n at = Max(d, five)", ["N <= 6"]),
         ("d = Mul(i, two)\n at = Clip(d, five)", ["N <= 6"]),
         ("d = Sub(column, i)\n at = Clip(d, zero, five)", []),
+        ("d = Add(i, two)\n at = Concat<axis=0>(d, i, last)", ["N <= 9"]),
+        (
+            "back = Neg(last)\n end = Constant<value_ints=[-9223372036854775807]>()\n"
+            "at = Slice(i, back, end, back, back)",
+            ["N <= 11"],
+        ),
         ("at = Min(i, five)", []),
         ("at = Sub(i, i)", []),
     ],
@@ -183,7 +189,8 @@ def test_a_table_of_positions_limits_the_length(steps, wanted):
     report = engine.check(proto)
     assert stated(report) == [(expression, "proved") for expression in wanted]
     assert_agrees(proto, report, range(1, 26))
-    assert "note: 1 is" not in format_text(report)
+    assert "constant `one`" not in format_text(report)
+    assert "constant `end`" not in format_text(report)
     assert engine.check(proto, dims={"N": 200}).verdict == ("error" if wanted else "ok")
 
 
@@ -198,3 +205,11 @@ def test_help_states_the_rule_while_other_sizes_keep_their_names():
     help = only_fault(report).help
     assert "[batch,3," in help
     assert help.endswith("`height` must be a multiple of 4: 28 or 32")
+
+
+def test_a_long_list_of_baked_indices_sets_a_least_length():
+    indices = ",".join(str(index % 25) for index in range(200))
+    proto = model(f"g (float[N] x) => (y) <int64[200] at = {{{indices}}}> {{ y = Gather(x, at) }}")
+    report = engine.check(proto)
+    assert stated(report) == [("N >= 25", "proved")]
+    assert_agrees(proto, report, range(20, 30))

@@ -22,6 +22,7 @@ FLOATS = frozenset(DTYPE_NUMBERS[name] for name in ("f16", "f32", "f64"))
 # The elements worth following are sizes, indices and scales. Larger tensors are weights or data.
 _MOST_ELEMENTS = dict.fromkeys((*INTEGERS, TensorProto.BOOL), 16) | dict.fromkeys(FLOATS, 10)
 _MOST_ELEMENTS |= {TensorProto.INT32: 128, TensorProto.INT64: 128}
+_MOST_SPANNED = 1 << 20
 _STRUCT_CODES: dict[int, str] = {TensorProto.INT64: "q", TensorProto.INT32: "i", TensorProto.FLOAT: "f"}
 
 
@@ -42,7 +43,7 @@ class Type(NamedTuple):
     shape: tuple[Dim, ...] | None = None
     elements: tuple[Any, ...] | None = None  # flat, as in `elements.py`. A sequence's sizes
     container: bytes = b""  # the serialized TypeProto of anything but a tensor
-    span: Span = NO_SPAN  # of positions made from a range, which may be too long to follow whole
+    span: Span = NO_SPAN  # of positions, which may be too long to follow whole
     column_spans: tuple[Span, ...] = ()  # the same for each place in a tensor of index tuples
 
     @property
@@ -119,11 +120,23 @@ def from_tensor(tensor: TensorProto) -> Type:
     """The type of a stored tensor. Raises ValueError if its data doesn't fill its shape."""
     dtype, shape = tensor.data_type, tuple(tensor.dims[:])
     count = math.prod(shape)
-    if count > _MOST_ELEMENTS.get(dtype, -1) or tensor.data_location == TensorProto.EXTERNAL:
+    if tensor.data_location == TensorProto.EXTERNAL:
         return Type(dtype, shape)
+    if count > _MOST_ELEMENTS.get(dtype, -1):
+        return Type(dtype, shape, span=_stored_span(tensor, count))
     if (code := _STRUCT_CODES.get(dtype)) and len(raw := tensor.raw_data) == count * struct.calcsize(code):
         return Type(dtype, shape, struct.unpack(f"<{count}{code}", raw))
     return Type(dtype, shape, tuple(numpy_helper.to_array(tensor).ravel().tolist()))
+
+
+def _stored_span(tensor: TensorProto, count: int) -> Span:
+    """Of a long list of indices that the exporter baked in. A file may have been stripped of its data."""
+    if tensor.data_type != TensorProto.INT64 or count > _MOST_SPANNED:
+        return NO_SPAN
+    if (len(tensor.raw_data) / 8 if tensor.HasField("raw_data") else len(tensor.int64_data)) != count:
+        return NO_SPAN
+    array = numpy_helper.to_array(tensor)
+    return Span(int(array.min()), int(array.max()))
 
 
 def to_array(type_: Type) -> np.ndarray[Any, Any] | None:

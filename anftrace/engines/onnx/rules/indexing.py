@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from anftrace import shapes
+from anftrace.engines.onnx.ir.types import NO_SPAN
 from anftrace.engines.onnx.operators.op import Known, Op, flat, rule
 from anftrace.shapes import Clash, Shape, Size, Unknown, axis_in, check_index, holds, require, same, show
 
@@ -34,7 +35,9 @@ def slice_(op: Op) -> Known:
         x[axis] = length if length is x[axis] else length.also_from(start, end)
     array = op.array(0)
     is_followed = array is not None and all(size.number is not None for size in (*x, *starts, *ends, *steps))
-    return Known(x, flat(array[tuple(index)]) if array is not None and is_followed else None)
+    elements = flat(array[tuple(index)]) if array is not None and is_followed else None
+    keeps_all = tuple(size.value for size in x) == op.type(0).shape and all(s.value is not None for s in x)
+    return Known(x, elements, op.type(0).span if keeps_all else NO_SPAN)
 
 
 def _as_in_python(size: Size, start: Size, end: Size, step: Size) -> tuple[Size | None, Size | None]:

@@ -5,6 +5,7 @@ import numpy as np
 from anftrace import shapes
 from anftrace.engines.onnx.ir.types import NO_SPAN, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, Output, flat, refuse_negative, rule
+from anftrace.engines.onnx.rules.spans import joined_span
 from anftrace.shapes import (
     Clash,
     Shape,
@@ -92,7 +93,7 @@ def concat(op: Op) -> Known:
     if not (is_tuples and all((type_.shape or ())[-1:] == (1,) for type_ in types)):
         spans = ()
     if not is_small(types[0].dtype, tuple([size.value for size in shape])):
-        return Known(shape, None, NO_SPAN, spans)
+        return Known(shape, None, joined_span(op), spans)
     if len(shape) == 1:
         is_followed = any(type_.elements is not None for type_ in types)
         return Known(shape, [size for i in operands for size in op.elements(i)] if is_followed else None)

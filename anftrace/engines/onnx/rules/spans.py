@@ -41,6 +41,17 @@ def clipped_span(op: Op) -> Span:
     return span
 
 
+def joined_span(op: Op) -> Span:
+    """Of all the operands' elements together."""
+    types = [op.type(operand) for operand in range(len(op.inputs))]
+    if all(type_.span == NO_SPAN for type_ in types):
+        return NO_SPAN
+    span, *others = map(_span_of, types)
+    for other in others:
+        span = Span(_end_by_end("Min", span, other).least, _end_by_end("Max", span, other).most)
+    return span
+
+
 def _meet_in_every_pair(a: Type, b: Type) -> bool:
     """True of `i[:, None] - i[None, :]`, and not of `i - i`."""
     axes = itertools.zip_longest((a.shape or ())[::-1], (b.shape or ())[::-1], fillvalue=1)
@@ -51,6 +62,8 @@ def _span_of(type_: Type) -> Span:
     match type_.elements:
         case [int() | Expression() as only]:
             return Span(only, only)
+        case [*numbers] if numbers and all(type(number) is int for number in numbers):
+            return Span(min(numbers), max(numbers))
     return type_.span
 
 
