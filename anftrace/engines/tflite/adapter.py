@@ -2,77 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
-from anftrace.engines.tflite.elements import elements
-from anftrace.engines.tflite.graph import Graph, Node, Shapes, Tensor
+from anftrace.engines.tflite.context import Context
+from anftrace.engines.tflite.graph import Graph, Node, Tensor
 from anftrace.engines.tflite.locations import beyond
-from anftrace.engines.tflite.rules import RULES, Op, Rule
 from anftrace.engines.tflite.run_time import arguments
-from anftrace.shapes import Clash, Shape, Unknown, tensor_origin
+from anftrace.shapes import Clash, tensor_origin
 
 Thing = Graph | Node | Tensor
-# A rule takes a well-formed node for granted, and a file need not hold one.
-_NO_ANSWER = (Unknown, ArithmeticError, LookupError, TypeError, ValueError)
-
-
-@dataclass(eq=False)
-class Context:
-    """The context of the hooks: a subgraph, as one node calls it."""
-
-    graph: Graph
-    shapes: Shapes
-    caller: tuple[Node, Context] | None = None
-    bodies: dict[tuple[Node, Graph], Context] = field(default_factory=dict)
-
-    def enter(self, node: Node, callee: Graph, shapes: Shapes | None = None) -> Context:
-        return self.bodies.setdefault((node, callee), Context(callee, shapes or self.shapes, (node, self)))
-
-    def shape_of(self, tensor: Tensor) -> tuple[int, ...] | None:
-        is_given = tensor.maker is None and tensor not in self.graph.inputs
-        return tensor.stored_shape if is_given else self.shapes.get(tensor)
-
-    def value_of(self, tensor: Tensor) -> Value:
-        return Value(tensor.declared.dtype, self.shape_of(tensor))
-
-    def ref(self, tensor: Tensor) -> Ref:
-        if tensor.maker is None:
-            return Ref(tensor, self)
-        return Ref(
-            tensor.maker, self, output=tensor.maker.outputs.index(tensor), name=tensor.name.split(";")[0]
-        )
-
-    @functools.cached_property
-    def known(self) -> dict[Tensor, list[Any]]:
-        known = {tensor: tensor.elements for tensor in self.graph.tensors if tensor.elements}
-        for node in self.graph.nodes:
-            for output, tensor in enumerate(node.outputs):
-                if tensor.declared.dtype in ("i32", "i64"):
-                    with contextlib.suppress(Clash, *_NO_ANSWER):
-                        known[tensor] = [s.value for s in elements(Op(node, self.shape_of, known, output))]
-        return known
-
-    def size_of(self, tensor: Tensor | None, facet: Facet) -> object:
-        shape = (tensor and self.shape_of(tensor)) or ()
-        if isinstance(facet, tuple):
-            return tensor and self.known[tensor][facet[1]]
-        return (
-            shape[facet] if isinstance(facet, int) else math.prod(shape) if facet == "count" else len(shape)
-        )
-
-    def apply(self, rule: Rule | None, node: Node, output: int = 0) -> Shape | Clash | None:
-        try:
-            return rule(Op(node, self.shape_of, self.known, output)) if rule and not node.is_custom else None
-        except Clash as clash:
-            return clash
-        except _NO_ANSWER:
-            return None
 
 
 class TfliteAdapter(Adapter):
@@ -159,12 +100,8 @@ def blame(node: Node, clash: Clash) -> list[tuple[int, Facet]]:
 
 def _computed(node: Node, context: Context, output: int, facet: Facet) -> Origin | None:
     if isinstance(facet, tuple):
-        sizes = context.apply(elements, node, output)
-        return tensor_origin(facet, None, sizes, []) if isinstance(sizes, list) else None
-    shape = context.apply(RULES.get(node.op), node, output)
-    # A rule that disagrees with LiteRT can't say where the size came from.
-    if not isinstance(shape, list) or tuple(s.value for s in shape) != context.shape_of(node.outputs[output]):
-        return None
+        return tensor_origin(facet, None, context.ruled_elements(node, output), [])
+    shape = context.ruled_shape(node, output)
     return tensor_origin(facet, shape, None, [context.value_of(t) if t else None for t in node.inputs])
 
 

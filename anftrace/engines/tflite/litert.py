@@ -27,7 +27,7 @@ def new_child(model: Model) -> Child:
 
 
 @dataclass
-class Trial:
+class Reply:
     stage: Literal["load", "prepare", "run", "crash", "late"]  # the last one reached
     refusal: str | None = None
     shapes: list[list[list[int] | None]] = field(default_factory=list)  # stale beyond a failure
@@ -59,7 +59,7 @@ class Session:
 
     def attempt(
         self, nodes: Sequence[Node], *, run: bool, xnnpack: bool = False, cut: Sequence[Node] = ()
-    ) -> Trial:
+    ) -> Reply:
         """Try these nodes of the entry. Each subgraph with a node in `cut` ends before that node."""
         kept = {node.graph: node.graph.nodes[: node.index] for node in cut} | {self.entry: list(nodes)}
         # A loop gives no room to a value that it only passes through, unless someone reads it.
@@ -74,12 +74,12 @@ class Session:
             "results": [[tensor.index for tensor in made] for made in results],
         }
         try:
-            return Trial(**self.child.ask({**question, "run": run, "xnnpack": xnnpack}))
+            return Reply(**self.child.ask({**question, "run": run, "xnnpack": xnnpack}))
         except NoAnswer as error:
-            return Trial("crash" if isinstance(error, Crashed) else "late", str(error))
+            return Reply("crash" if isinstance(error, Crashed) else "late", str(error))
 
-    def locate(self, nodes: Sequence[Node], failed: Trial, *, run: bool) -> CallPath:
-        """The node that a trial failed at, or nothing if no node is to blame."""
+    def locate(self, nodes: Sequence[Node], failed: Reply, *, run: bool) -> CallPath:
+        """The node that LiteRT failed at, or nothing if no node is to blame."""
         chain = [(int(number), op) for number, op, _ in reversed(_FAILED.findall(failed.refusal or ""))]
         if not chain or chain[0][0] >= len(nodes):
             return self.bisect(nodes, run=run)
@@ -95,8 +95,8 @@ class Session:
         """For a crash or a delegate, which name no node: the first that LiteRT can't get past."""
 
         def fails(count: int) -> bool:
-            trial = self.attempt(nodes[:count], run=run, xnnpack=xnnpack)
-            return trial.refusal is not None
+            reply = self.attempt(nodes[:count], run=run, xnnpack=xnnpack)
+            return reply.refusal is not None
 
         count = bisect.bisect_left(range(len(nodes)), True, key=fails)
         return (nodes[count - 1],) if count else ()

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from anftrace import Collector, Tracer, Value
-from anftrace.engines.tflite.adapter import Context, TfliteAdapter
+from anftrace.engines.tflite.adapter import TfliteAdapter
+from anftrace.engines.tflite.context import Context
 from anftrace.engines.tflite.graph import Graph, Node, Tensor
 from anftrace.engines.tflite.model import Model, find_recursion
 

@@ -15,10 +15,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from anftrace import InputError
-from anftrace.engines.tflite.adapter import Context
+from anftrace.engines.tflite.context import Context
 from anftrace.engines.tflite.graph import CallPath, Graph, Node, Shapes, with_dependents
-from anftrace.engines.tflite.litert import Session, Trial
-from anftrace.engines.tflite.rules import RULES
+from anftrace.engines.tflite.litert import Reply, Session
 from anftrace.engines.tflite.run_time import Flow, computes_its_shape
 from anftrace.shapes import Clash
 
@@ -46,10 +45,7 @@ class Finding:
     @functools.cached_property
     def clash(self) -> Clash | None:
         """Our own account of it, where we have a rule."""
-        if not self.call_path:
-            return None
-        found = self._context.apply(RULES.get(self.call_path[-1].op), self.call_path[-1])
-        return found if isinstance(found, Clash) else None
+        return self._context.clash(self.call_path[-1]) if self.call_path else None
 
     @property
     def is_about_dtype(self) -> bool:
@@ -113,17 +109,17 @@ class Survey:
 
     def _is_settled(self) -> bool:
         """One round: ask LiteRT, and take out what stands in the way."""
-        trial = self.session.attempt(self.nodes, run=self.must_run)
-        if trial.refusal is not None:
-            return self._failed(trial)
+        reply = self.session.attempt(self.nodes, run=self.must_run)
+        if reply.refusal is not None:
+            return self._failed(reply)
         if self.must_run:
-            self._learn(trial, self.nodes)
+            self._learn(reply, self.nodes)
             return True
         prepared = list(
-            itertools.takewhile(lambda n: not computes_its_shape(n), self.nodes[: trial.prepared])
+            itertools.takewhile(lambda n: not computes_its_shape(n), self.nodes[: reply.prepared])
         )
         self._prepared = set(prepared)
-        self._learn(trial, prepared)
+        self._learn(reply, prepared)
         if self._drop_open_sizes():
             return False
         self.must_run = prepared != self.nodes or self._is_worth_a_second_look()
@@ -145,26 +141,26 @@ class Survey:
                 self._drop(Finding("size", call_path, shapes=dict(self.shapes)))
         return len(self.nodes) < before
 
-    def _failed(self, trial: Trial) -> bool:
+    def _failed(self, reply: Reply) -> bool:
         """Record a failure, and say whether it ends the survey."""
-        if trial.stage == "load" and "Didn't find op" not in trial.reason:
-            raise InputError(f"LiteRT can't load {self.session.model.name}: {trial.reason}")
+        if reply.stage == "load" and "Didn't find op" not in reply.reason:
+            raise InputError(f"LiteRT can't load {self.session.model.name}: {reply.reason}")
         # A run of nodes that are all prepared is only a second look: every shape is known.
         is_second_look = self.must_run and self._prepared.issuperset(self.nodes)
-        call_path = self._culprit(trial)
+        call_path = self._culprit(reply)
         if not call_path:
-            return self._give_up(trial, is_second_look)
+            return self._give_up(reply, is_second_look)
         before = self.nodes[: self.nodes.index(call_path[0])]
-        known = trial if trial.shapes else self.session.attempt(before, run=self.must_run)
+        known = reply if reply.shapes else self.session.attempt(before, run=self.must_run)
         self._learn(known, before)
         for node in call_path[1:]:
             self._learn(known, node.graph.nodes[: node.index], node.graph)
-        finding = Finding("refused", call_path, trial.reason, dict(self.shapes))
-        finding.kind = self._kind(trial, finding)
+        finding = Finding("refused", call_path, reply.reason, dict(self.shapes))
+        finding.kind = self._kind(reply, finding)
         if finding.kind == "data" and not self.session.filler:
             self.session.filler = 1  # 0 suits an index, and 1 a divisor or a count.
         elif finding.kind == "data" and is_second_look:
-            return self._give_up(trial, is_second_look)
+            return self._give_up(reply, is_second_look)
         else:
             self._drop(finding)
         if finding.kind == "operator" and len(call_path) == 1:
@@ -172,37 +168,37 @@ class Survey:
             self._remove([node for node in self.nodes if node.op == call_path[0].op], finding)
         return False
 
-    def _give_up(self, trial: Trial, is_second_look: bool) -> bool:
+    def _give_up(self, reply: Reply, is_second_look: bool) -> bool:
         if is_second_look:
             self.must_run = self.has_error  # XNNPACK needs a run only to meet the same faults.
         else:
-            self._drop(Finding("limit", (), trial.reason))
+            self._drop(Finding("limit", (), reply.reason))
         return True
 
-    def _culprit(self, trial: Trial) -> CallPath:
+    def _culprit(self, reply: Reply) -> CallPath:
         """The node that failed, after the calls that lead to it. Empty if no node caused the failure."""
-        if trial.stage in ("load", "late") or _is_out_of_memory(trial):
+        if reply.stage in ("load", "late") or _is_out_of_memory(reply):
             return ()
-        if trial.stage == "crash" and (self.findings or self.is_huge):
+        if reply.stage == "crash" and (self.findings or self.is_huge):
             return ()  # We have cut the model, or limited its memory, so the crash may be our doing.
-        call_path = self.session.locate(self.nodes, trial, run=self.must_run)
-        if not call_path and trial.stage == "crash":
+        call_path = self.session.locate(self.nodes, reply, run=self.must_run)
+        if not call_path and reply.stage == "crash":
             raise InputError(f"{self.session.model.name} is damaged: LiteRT crashes on loading it")
         return call_path
 
-    def _kind(self, trial: Trial, finding: Finding) -> Kind:
+    def _kind(self, reply: Reply, finding: Finding) -> Kind:
         *calls, node = finding.call_path
-        if re.search(r"unresolved custom op|Select TensorFlow op", trial.refusal or ""):
+        if re.search(r"unresolved custom op|Select TensorFlow op", reply.refusal or ""):
             return "operator"
         if self.must_run and any(map(self._flow.branches_on_data, calls)):
             return "data"
         if not (finding.clash or finding.is_about_dtype):
-            if self.is_huge and (trial.stage == "crash" or not trial.reason):
+            if self.is_huge and (reply.stage == "crash" or not reply.reason):
                 return "limit"
-            is_running = trial.was_running or (trial.stage == "crash" and self.must_run)
+            is_running = reply.was_running or (reply.stage == "crash" and self.must_run)
             if is_running and self._flow.may_fail_on_data(node):
                 return "data"
-        return "crash" if trial.stage == "crash" else "refused"
+        return "crash" if reply.stage == "crash" else "refused"
 
     def _drop(self, finding: Finding) -> None:
         self.findings.append(finding)
@@ -217,21 +213,21 @@ class Survey:
         finding.hidden += len(self.nodes) - len(kept)
         self.nodes = kept
 
-    def _learn(self, trial: Trial, nodes: Sequence[Node], body: Graph | None = None) -> None:
+    def _learn(self, reply: Reply, nodes: Sequence[Node], body: Graph | None = None) -> None:
         """Keep the shapes that these nodes gave. The others' may be the file's, and stale."""
         graphs = {callee: None for node in nodes for callee in node.callees}
         tensors = [(node.graph, tensor) for node in nodes for tensor in node.outputs]
         tensors += [(body, tensor) for tensor in body.inputs] if body else []
-        for graph, tensor in tensors if trial.shapes else ():
-            if (shape := trial.shapes[graph.index][tensor.index]) is not None:
+        for graph, tensor in tensors if reply.shapes else ():
+            if (shape := reply.shapes[graph.index][tensor.index]) is not None:
                 self.shapes[tensor] = tuple(shape)
         for graph in graphs:
-            self._learn(trial, graph.nodes, graph)
+            self._learn(reply, graph.nodes, graph)
 
 
-def _is_out_of_memory(trial: Trial) -> bool:
+def _is_out_of_memory(reply: Reply) -> bool:
     # A growing loop fails as a whole, without a word, when its tensors no longer fit.
     is_mute_loop = re.fullmatch(
-        r"(Node number \d+ \((WHILE|IF)\) failed to invoke\.\s*)+", trial.refusal or ""
+        r"(Node number \d+ \((WHILE|IF)\) failed to invoke\.\s*)+", reply.refusal or ""
     )
-    return bool(is_mute_loop or re.search(r"(?i)memory|alloc", trial.reason))
+    return bool(is_mute_loop or re.search(r"(?i)memory|alloc", reply.reason))

@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Iterator
 
 from anftrace import Collector, Tracer
-from anftrace.engines.tflite.adapter import Context, TfliteAdapter, blame
+from anftrace.engines.tflite.adapter import TfliteAdapter, blame
+from anftrace.engines.tflite.context import Context
 from anftrace.engines.tflite.graph import CallPath, Node, Shapes
 from anftrace.engines.tflite.survey import Finding, Survey
 from anftrace.engines.tflite.xnnpack import Delegation
-from anftrace.shapes import operator_code
 from anftrace.telemetry import Severity, StatusCode, log
 
 _UNDECIDED = {
@@ -76,13 +76,12 @@ class Walk:
             log(Severity.INFO, finding.reason, category="litert", status=_UNRESOLVED_OPS)
 
     def _tell_fault(self, node: Node, finding: Finding) -> None:
-        is_borne = self.delegation.trial.refusal is None
+        is_borne = self.delegation.reply.refusal is None
         said = "LiteRT crashes here" if finding.kind == "crash" else f"LiteRT says: {finding.reason}"
         notes = [said] if finding.reason else []
         if clash := finding.clash:
-            code = clash.code or operator_code(node.op)
             notes += ["XNNPACK doesn't notice, but its results can't be right"] if is_borne else []
-            self.collector.add(str(clash), code=code, blame=blame(node, clash), notes=notes)
+            self.collector.add(str(clash), code=clash.code, blame=blame(node, clash), notes=notes)
         elif is_borne:
             message = f"only XNNPACK can run this {node.op}: the built-in kernel refuses it"
             self.collector.add(message, severity="warning", code="delegate.required", notes=notes)
@@ -97,16 +96,16 @@ class Walk:
         )
 
     def _tell_of_delegate(self, are_sizes_made_up: bool) -> None:
-        survey, trial = self.survey, self.delegation.trial
+        survey, reply = self.survey, self.delegation.reply
         if survey.has_error or not survey.nodes:
             return
-        if trial.refusal is None:
+        if reply.refusal is None:
             return log(Severity.INFO, "Ok", category="litert", status=_OK)
-        if trial.stage == "late" or survey.is_huge:
+        if reply.stage == "late" or survey.is_huge:
             message = "XNNPACK could not be judged within the limits of time and memory"
             return self.collector.add(message, severity="note", code="delegate.skipped")
         call_path = survey.session.bisect(survey.nodes, run=survey.must_run, xnnpack=True)
-        notes = [trial.reason if trial.stage == "crash" else f"LiteRT says: {trial.reason}"]
+        notes = [reply.reason if reply.stage == "crash" else f"LiteRT says: {reply.reason}"]
         if clash := Finding("refused", call_path, shapes=survey.shapes).clash:
             notes.append(f"the built-in kernel doesn't notice that {clash}")
         with self._at(call_path):
@@ -124,4 +123,4 @@ class Walk:
                     notes=notes,
                     help=None if clash else f"it passes on the built-in kernels: {_WITHOUT_XNNPACK}",
                 )
-        log(Severity.WARNING, trial.reason, category="litert", status=_DELEGATE_ERROR)
+        log(Severity.WARNING, reply.reason, category="litert", status=_DELEGATE_ERROR)

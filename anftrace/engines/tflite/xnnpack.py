@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from anftrace.engines.tflite.graph import Graph, Node
-from anftrace.engines.tflite.litert import Trial
+from anftrace.engines.tflite.litert import Reply
 from anftrace.engines.tflite.survey import Survey
 from anftrace.telemetry import (
     DelegateSource,
@@ -20,7 +20,7 @@ _MOST_NAMED = 6
 
 @dataclass
 class Delegation:
-    trial: Trial
+    reply: Reply
     # Each node that was offered, with its partition from 1, or 0 if it fell back.
     partitions: dict[Node, int] = field(default_factory=dict)
 
@@ -53,19 +53,19 @@ def delegate(survey: Survey) -> Delegation:
     nodes = (
         [n for n in session.entry.nodes if n not in survey.undecided] if survey.has_error else survey.nodes
     )
-    trial = session.attempt(nodes, run=survey.must_run, xnnpack=True)
-    status = DelegateStatus(DelegateSource.XNNPACK, int(trial.refusal is not None))
+    reply = session.attempt(nodes, run=survey.must_run, xnnpack=True)
+    status = DelegateStatus(DelegateSource.XNNPACK, int(reply.refusal is not None))
     report_delegate_status(DelegateSource.XNNPACK, status)
     # LiteRT shows the partitions of the first subgraph alone.
-    if trial.refusal is not None or session.entry.index or not nodes:
-        return Delegation(trial)
-    return Delegation(trial, dict.fromkeys(nodes, 0) | _members(session.entry, trial))
+    if reply.refusal is not None or session.entry.index or not nodes:
+        return Delegation(reply)
+    return Delegation(reply, dict.fromkeys(nodes, 0) | _members(session.entry, reply))
 
 
-def _members(graph: Graph, trial: Trial) -> dict[Node, int]:
+def _members(graph: Graph, reply: Reply) -> dict[Node, int]:
     """A partition is told only by its ends. Its nodes are those between them."""
     found: dict[Node, int] = {}
-    for number, (inputs, outputs) in enumerate(trial.partitions, 1):
+    for number, (inputs, outputs) in enumerate(reply.partitions, 1):
         given = set(inputs)
         pending = [graph.tensors[index] for index in outputs if index < len(graph.tensors)]
         while pending:

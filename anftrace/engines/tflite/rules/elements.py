@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 
-from anftrace.engines.tflite.rules import Op, slice_keys
+from anftrace.engines.tflite.rules.indexing import slice_keys
+from anftrace.engines.tflite.rules.table import Op, number
 from anftrace.shapes import Shape, Size, Unknown, product
 
-_ARITHMETIC = {"ADD": operator.add, "SUB": operator.sub, "MUL": operator.mul, "FLOOR_DIV": operator.floordiv}
-_ARITHMETIC["FLOOR_MOD"] = lambda a, b: Size.derived(a.value % b.value, "%", a, b)
-_ARITHMETIC["MAXIMUM"] = lambda a, b: max(a, b, key=lambda size: size.value)
-_ARITHMETIC["MINIMUM"] = lambda a, b: min(a, b, key=lambda size: size.value)
 _MOST = 4096
+
+
+def _extreme(choose: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size]:
+    """Where one side is the answer, the other has no part in its origin."""
+
+    def chosen(a: Size, b: Size) -> Size:
+        result = choose(a, b)
+        return next((size for size in (a, b) if size.value == result.value), result)
+
+    return chosen
+
+
+_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
+    "ADD": operator.add,
+    "SUB": operator.sub,
+    "MUL": operator.mul,
+    "FLOOR_DIV": operator.floordiv,
+    "FLOOR_MOD": operator.mod,
+    "MAXIMUM": _extreme(Size.max),
+    "MINIMUM": _extreme(Size.min),
+}
 
 
 def elements(op: Op) -> Shape:
@@ -36,7 +55,7 @@ def elements(op: Op) -> Shape:
         return [op.elements(0)[op.output]]
     if name == "STRIDED_SLICE":
         [key] = slice_keys(op)
-        return [op.elements(0)[key.value]] if isinstance(key, Size) else op.elements(0)[key]
+        return [op.elements(0)[number(key)]] if isinstance(key, Size) else op.elements(0)[key]
     if name == "REDUCE_PROD":
         return [product(op.elements(0))]
     if name in _ARITHMETIC:
