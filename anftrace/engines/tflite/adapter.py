@@ -11,7 +11,7 @@ from anftrace.engines.tflite.context import Context
 from anftrace.engines.tflite.graph import Graph, Node, Tensor
 from anftrace.engines.tflite.locations import beyond
 from anftrace.engines.tflite.run_time import arguments
-from anftrace.shapes import Clash, tensor_origin
+from anftrace.shapes import tensor_origin
 
 Thing = Graph | Node | Tensor
 
@@ -56,9 +56,9 @@ class TfliteAdapter(Adapter):
             return facts | {"delegate": "XNNPACK", "partition": partition}
         return facts | {"delegate": "none"} if partition == 0 else facts
 
-    def operands(self, obj: Thing, ctx: Context) -> list[Ref]:
+    def operands(self, obj: Thing, ctx: Context) -> list[Ref | None]:
         if isinstance(obj, Node):
-            return [ctx.ref(tensor) for tensor in obj.operands]
+            return [ctx.ref(tensor) if tensor else None for tensor in obj.inputs]
         if not (isinstance(obj, Tensor) and ctx.caller and obj in ctx.graph.inputs):
             return []
         # On a later pass of a loop, a parameter may no longer be what the caller gave.
@@ -91,11 +91,6 @@ class TfliteAdapter(Adapter):
 
 def _by_reference(node: Node, refer: Callable[[Tensor], Any], sources: Any) -> list[tuple[Any, Facet]]:
     return [(refer(tensor), facet) for operand, facet in sources if (tensor := node.inputs[operand])]
-
-
-def blame(node: Node, clash: Clash) -> list[tuple[int, Facet]]:
-    """With the operands numbered as a report lists them, without the absent ones."""
-    return [(sum(map(bool, node.inputs[:operand])), facet) for operand, facet in clash.blame]
 
 
 def _computed(node: Node, context: Context, output: int, facet: Facet) -> Origin | None:

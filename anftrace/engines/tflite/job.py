@@ -17,8 +17,10 @@ from anftrace.checking import Job, Run
 from anftrace.engines.tflite import litert, open_sizes, structure, xnnpack
 from anftrace.engines.tflite.graph import Graph, Shapes, Tensor
 from anftrace.engines.tflite.model import Model, load
+from anftrace.engines.tflite.named_sizes import NamedSizes
 from anftrace.engines.tflite.survey import MOST_ROUNDS, Survey
 from anftrace.engines.tflite.verdicts import Walk
+from anftrace.shapes import Conditions
 
 _LARGEST_SIZE = 2**31 - 1
 
@@ -37,6 +39,11 @@ def open_job(target: Path | bytes) -> Iterator[TfliteJob]:
 
 
 class TfliteJob(Job):
+    export_advice = (
+        "convert again so that this size is read from the input: use -1 or `tf.shape(x)[i]`, not a number, "
+        "and leave the axis None in the input signature"
+    )
+
     def __init__(self, model: Model) -> None:
         self.model, self._child = model, litert.new_child(model)
         self._tensors = [tensor for entry in model.entries for tensor in entry.inputs]
@@ -58,32 +65,66 @@ class TfliteJob(Job):
         values = self._by_tensor(inputs)
         if not structure.is_sound(self.model, values, collector):
             return None
-        runs, made_up = [], {}
-        for entry in self.model.entries:
-            given = {tensor: values[tensor] for tensor in entry.inputs}
-            survey = open_sizes.survey_with_sizes(given, functools.partial(self._survey, entry))
-            for tensor, shape in survey.session.inputs.items():
-                if (tried := Value(tensor.declared.dtype, shape)) != given[tensor]:
-                    made_up[tensor.name] = tried
-            walk = Walk(survey, xnnpack.delegate(survey), collector)
-            walk.run(are_sizes_made_up=open_sizes.is_more_than_batch_open(given))
-            outputs = {tensor.name: walk.top.ref(tensor) for tensor in entry.outputs}
-            runs.append(Run(walk.tracer, outputs, entry, walk.top))
+        runs = [self._run_entry(entry, inputs, collector) for entry in self.model.entries]
+        made_up = {name: value for run in runs for name, value in run.made_up.items()}
         return replace(runs[0], made_up=made_up, others=runs[1:]) if runs else None
 
-    def passes(self, inputs: Mapping[str, Value]) -> bool:
+    def passes(self, inputs: Mapping[str, Value]) -> bool | None:
+        """A size that leaves a window no result doesn't pass, though LiteRT bears it."""
         values = self._by_tensor(inputs)
         if any(value.dtype != tensor.declared.dtype for tensor, value in values.items()):
             return False
-        shapes = open_sizes.fill(values)
-        surveys = (self._survey(entry, shapes, rounds=3) for entry in self.model.entries)
-        return not any(survey.findings or survey.shrinks_to_nothing for survey in surveys)
+        shapes, is_decided = open_sizes.fill(values), True
+        for entry in self.model.entries:
+            survey = self._survey(entry, shapes, rounds=3)
+            if survey.shrinks_to_nothing or any(error.clash for error in survey.errors):
+                return False
+            if survey.has_error and xnnpack.attempt(survey).refusal is not None:
+                return False
+            is_decided &= len(survey.findings) == len(survey.errors)
+        return True if is_decided else None
 
     def allow(self, seconds: float) -> None:
         self._child.allow(seconds)
 
     def close(self) -> None:
         self._child.close()
+
+    def _run_entry(self, entry: Graph, inputs: Mapping[str, Value], collector: Collector) -> Run:
+        given = {tensor: value for tensor, value in self._by_tensor(inputs).items() if tensor in entry.inputs}
+        named = NamedSizes(entry, given)
+        draft = named.draft() if named.names else Conditions()
+        examples = self._examples(inputs, entry, draft, named.names)
+        survey = open_sizes.survey_with_sizes(given, functools.partial(self._survey, entry), examples)
+        # The rules alone make no error: a conflict counts only if LiteRT refused every choice, too.
+        refusals = [finding for finding in survey.findings if finding.kind == "input"]
+        has_conflict = bool(draft.conflict())
+        is_ruled = bool(named.names) and not survey.has_error and (bool(refusals) or not has_conflict)
+        is_settled = is_ruled and not survey.findings
+        if is_ruled and has_conflict:
+            survey.findings = [finding for finding in survey.findings if finding not in refusals]
+        walk = Walk(survey, xnnpack.delegate(survey), collector)
+        walk.run(are_sizes_made_up=open_sizes.is_more_than_batch_open(given))
+        top = named.record(walk.tracer, walk.top) if is_ruled else walk.top
+        if named.names and not is_ruled:
+            Conditions.note_gap()
+        made_up = {}
+        for tensor, shape in survey.session.inputs.items():
+            tried, value = Value(tensor.declared.dtype, shape), given[tensor]
+            if tried != value and not (is_settled and value.shape and None not in value.shape):
+                made_up[tensor.name] = tried
+        outputs = {tensor.name: top.ref(tensor) for tensor in entry.outputs}
+        return Run(walk.tracer, outputs, entry, top, made_up=made_up)
+
+    def _examples(
+        self, inputs: Mapping[str, Value], entry: Graph, conditions: Conditions, names: Sequence[str]
+    ) -> list[Shapes]:
+        """Small sizes that meet the conditions, if there are conditions and we find any."""
+        if conditions.found and (numbers := conditions.example(dict.fromkeys(names, 1))):
+            with contextlib.suppress(InputError):  # They may be too large to feed.
+                values = self._by_tensor(self.bind(inputs, numbers))
+                return [open_sizes.fill({tensor: values[tensor] for tensor in entry.inputs})]
+        return []
 
     def _tensor_name(self, name: str) -> str:
         """An input may also go by its name in a signature."""
@@ -96,11 +137,24 @@ class TfliteJob(Job):
         return aliases[name][0].name
 
     def _by_tensor(self, inputs: Mapping[str, Value]) -> dict[Tensor, Value]:
-        """Signatures may use one name for different tensors. Unless it is given, each keeps its own type."""
-        untouched = {name for name, value in inputs.items() if value == self.declared[name]}
-        return {t: t.declared if t.name in untouched else inputs[t.name] for t in self._tensors}
+        """Signatures may give tensors one name. One that a value doesn't fit keeps its type."""
+        overridden = self.overridden(inputs)
+
+        def value_for(tensor: Tensor) -> Value:
+            given = inputs[tensor.name]
+            return given if tensor.name in overridden or _fits(given, tensor.declared) else tensor.declared
+
+        return {
+            t: inputs[t.name] if t.declared == self.declared[t.name] else value_for(t) for t in self._tensors
+        }
 
     def _survey(self, entry: Graph, shapes: Shapes, rounds: int = MOST_ROUNDS) -> Survey:
         return Survey(
             litert.Session(self.model, entry, {t: shapes[t] for t in entry.inputs}, self._child), rounds
         )
+
+
+def _fits(given: Value, declared: Value) -> bool:
+    sizes, wanted = given.shape or (), declared.shape or ()
+    is_alike = given.dtype == declared.dtype and len(sizes) == len(wanted)
+    return is_alike and all(want in (None, size) for size, want in zip(sizes, wanted))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from anftrace import Value
 from anftrace.engines.tflite.graph import Shapes, Tensor, with_dependents
@@ -14,10 +14,12 @@ _LONG = 16_000  # for a lone open axis, such as sound's, whose strides make all 
 _MOST_BATCHES = 8
 
 
-def survey_with_sizes(inputs: Mapping[Tensor, Value], survey: Callable[[Shapes], Survey]) -> Survey:
+def survey_with_sizes(
+    inputs: Mapping[Tensor, Value], survey: Callable[[Shapes], Survey], examples: Sequence[Shapes]
+) -> Survey:
     """The first choice that passes. If none does, a fault counts only if the choice makes no difference."""
     surveys: list[Survey] = []
-    for shapes in _choices(inputs):
+    for shapes in (*examples, *_choices(inputs)):
         if all(shapes != earlier.session.inputs for earlier in surveys):
             surveys.append(survey(shapes))
             # A later choice that only outgrows the limits must not hide the first one's fault.
@@ -47,15 +49,16 @@ def survey_with_sizes(inputs: Mapping[Tensor, Value], survey: Callable[[Shapes],
 
 def fill(inputs: Mapping[Tensor, Value], batch: int | None = None, size: int | None = None) -> Shapes:
     """With `batch` for each open first axis and `size` for the others, or else what the file stores."""
-    shapes = {}
+    shapes, by_name = {}, dict[str, int]()
     for tensor, value in inputs.items():
         shape = value.shape or ()
         stored = tensor.stored_shape if len(tensor.stored_shape) == len(shape) else (1,) * len(shape)
         chosen = [size or batch] if len(shape) == 1 else [batch, *[size] * len(shape)]
-        shapes[tensor] = tuple(
-            given if isinstance(given, int) else choice or stand_in
-            for given, choice, stand_in in zip(shape, chosen, stored)
-        )
+        sizes = []
+        for given, choice, stand_in in zip(shape, chosen, stored):
+            number = given if isinstance(given, int) else choice or stand_in
+            sizes.append(by_name.setdefault(given, number) if isinstance(given, str) else number)
+        shapes[tensor] = tuple(sizes)
     return shapes
 
 

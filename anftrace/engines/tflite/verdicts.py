@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from anftrace import Collector, Tracer
-from anftrace.engines.tflite.adapter import TfliteAdapter, blame
+from anftrace.engines.tflite.adapter import TfliteAdapter
 from anftrace.engines.tflite.context import Context
 from anftrace.engines.tflite.graph import CallPath, Node, Shapes
 from anftrace.engines.tflite.survey import Finding, Survey
@@ -81,7 +81,7 @@ class Walk:
         notes = [said] if finding.reason else []
         if clash := finding.clash:
             notes += ["XNNPACK doesn't notice, but its results can't be right"] if is_borne else []
-            self.collector.add(str(clash), code=clash.code, blame=blame(node, clash), notes=notes)
+            self.collector.add(str(clash), code=clash.code, blame=clash.blame, notes=notes)
         elif is_borne:
             message = f"only XNNPACK can run this {node.op}: the built-in kernel refuses it"
             self.collector.add(message, severity="warning", code="delegate.required", notes=notes)
@@ -119,7 +119,7 @@ class Walk:
                     "the model fails only under XNNPACK, the delegate that LiteRT applies by default",
                     severity="warning",
                     code="delegate.failure",
-                    blame=blame(call_path[-1], clash) if clash else (),
+                    blame=clash.blame if clash else (),
                     notes=notes,
                     help=None if clash else f"it passes on the built-in kernels: {_WITHOUT_XNNPACK}",
                 )

@@ -50,16 +50,23 @@ def delegate(survey: Survey) -> Delegation:
     """Try the model as LiteRT does by default. Its wheel reports nothing, so we say what we asked and saw."""
     session = survey.session
     report_delegate_settings(DelegateSource.XNNPACK, {"op_resolver": "BUILTIN", "num_threads": 1})
-    nodes = (
-        [n for n in session.entry.nodes if n not in survey.undecided] if survey.has_error else survey.nodes
-    )
-    reply = session.attempt(nodes, run=survey.must_run, xnnpack=True)
+    nodes, reply = _offered(survey), attempt(survey)
     status = DelegateStatus(DelegateSource.XNNPACK, int(reply.refusal is not None))
     report_delegate_status(DelegateSource.XNNPACK, status)
     # LiteRT shows the partitions of the first subgraph alone.
     if reply.refusal is not None or session.entry.index or not nodes:
         return Delegation(reply)
     return Delegation(reply, dict.fromkeys(nodes, 0) | _members(session.entry, reply))
+
+
+def attempt(survey: Survey) -> Reply:
+    return survey.session.attempt(_offered(survey), run=survey.must_run, xnnpack=True)
+
+
+def _offered(survey: Survey) -> list[Node]:
+    """XNNPACK may run a node that the built-in kernel refuses."""
+    every = survey.session.entry.nodes
+    return [node for node in every if node not in survey.undecided] if survey.has_error else survey.nodes
 
 
 def _members(graph: Graph, reply: Reply) -> dict[Node, int]:

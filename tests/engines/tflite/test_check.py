@@ -89,8 +89,9 @@ def test_a_fault_that_litert_puts_off_until_the_run_is_found():
     )
     graph.op("RANGE", 0, "n", 1, positions="i32[?]").op("GATHER", ones(16), "positions", y="f32[?]")
     fault = only_fault(check(build(graph), [[20]]))
-    assert (fault.message, fault.help) == ("index 19 is out of range for size 16", "passes with x=f32[16]")
-    assert steps(fault, 1)[-1] == "x"
+    assert fault.message == "index 19 is out of range for size 16"
+    assert fault.help == "passes with x=f32[16]; `x.shape[0]` must be at most 16"
+    assert [steps(fault, origin)[-1] for origin in (0, 1)] == ["x", "c9"]
 
 
 def loop(body, condition):

@@ -8,6 +8,10 @@ from flat import Graph, build, options
 from anftrace.engines.tflite import check
 
 
+def stated(report):
+    return [condition.expression for condition in report.accepts.conditions]
+
+
 def joined(graph, *operands, axis=0):
     return build(
         graph.op("CONCATENATION", *operands, options=options("Concatenation", axis=axis), y="f32[?,?]")
@@ -18,8 +22,8 @@ def joined(graph, *operands, axis=0):
     ("declared", "other", "axis", "verdict"),
     [
         ("f32[1,?]", (1, 64), 0, "ok"),
-        ("f32[1,?]", (1, 7), 0, "undecided"),
-        ("f32[?,3]", (5, 7), 1, "undecided"),  # A batch of 5 would pass.
+        ("f32[1,?]", (1, 7), 0, "ok"),
+        ("f32[?,3]", (5, 7), 1, "ok"),  # A batch of 5 passes.
         ("f32[...]", (1, 7), 0, "undecided"),
         ("f32[?,3]", (1, 7), 0, "error"),
         ("f32[1,?,3]", (1, 1, 7), 1, "error"),
@@ -31,10 +35,10 @@ def test_a_fault_counts_only_if_no_choice_mends_it(declared, other, axis, verdic
 
 def test_a_size_given_for_one_input_is_tried_for_another():
     report = check(joined(Graph(a="f32[1,?]", b="f32[1,?]"), "a", "b"), ["a=[1,7]"])
-    assert (report.verdict, report.diagnostics[-1].message[-10:]) == ("ok", "b=f32[1,7]")
+    assert (report.verdict, stated(report)) == ("ok", ["b_1 == 7"])
 
 
-@pytest.mark.parametrize(("frames", "verdict"), [(5, "ok"), (500, "undecided")])
+@pytest.mark.parametrize(("frames", "verdict"), [(5, "ok"), (500, "ok")])
 def test_a_stride_that_makes_every_short_input_alike_proves_no_fault(frames, verdict):
     graph = Graph(x="f32[1,?]").op(
         "STRIDED_SLICE",
@@ -69,6 +73,6 @@ def test_a_size_that_leaves_a_window_no_result_is_neither_chosen_nor_offered():
         options=options("Pool2D", filterWidth=33, filterHeight=1, **valid),
         y="f32[1,1,?,1]",
     )
-    assert check(build(graph)).diagnostics[-1].message.endswith("x=f32[1,1,64,1]")
+    assert stated(check(build(graph))) == ["x_2 >= 37"]
     offered = only_fault(check(build(graph), [[1, 1, 2, 1]])).help
-    assert int(offered.split(",")[2]) >= 37
+    assert "x=f32[1,1,37,1]" in offered
