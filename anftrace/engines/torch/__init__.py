@@ -62,6 +62,6 @@ def snapshot(
 def trace(*, dump: Path | None = None) -> contextlib.AbstractContextManager[None]:
     """A `with` block around eager code. An error that escapes it carries the report as a note."""
     require("torch", "torch")
-    from anftrace.engines.torch.eager import Trace
+    from anftrace.engines.torch.eager.tracing import Trace
 
     return Trace(dump)

@@ -13,16 +13,17 @@ from torch import nn
 from anftrace import Collector, InputError, Tracer, Value
 from anftrace._support.words import listed
 from anftrace.checking import Inputs, Job, Run
-from anftrace.engines.torch import exported, private
-from anftrace.engines.torch.accepting import conclude
-from anftrace.engines.torch.adapter import TorchAdapter, positional_names
-from anftrace.engines.torch.exploring import Exploration
-from anftrace.engines.torch.faking import FakeRecorder, is_beyond
-from anftrace.engines.torch.graph import Call
-from anftrace.engines.torch.measuring import MeasuringRecorder
-from anftrace.engines.torch.naming import NamingRecorder
-from anftrace.engines.torch.recording import Failure, Recording, report_failure
-from anftrace.engines.torch.route import Route
+from anftrace.engines.torch import private
+from anftrace.engines.torch.fakes import exported
+from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
+from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
+from anftrace.engines.torch.fakes.recording import Failure, Recording, report_failure
+from anftrace.engines.torch.following.adapter import TorchAdapter, positional_names
+from anftrace.engines.torch.ir.graph import Call
+from anftrace.engines.torch.ir.route import Route
+from anftrace.engines.torch.named.accepting import conclude
+from anftrace.engines.torch.named.exploring import Exploration
+from anftrace.engines.torch.named.naming import NamingRecorder
 from anftrace.engines.torch.targets import modules_of
 from anftrace.shapes import Expression, read_names
 

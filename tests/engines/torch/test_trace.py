@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 import anftrace
-from anftrace.engines.torch import graph, trace
+from anftrace.engines.torch import trace
+from anftrace.engines.torch.ir import graph
 
 
 def test_the_users_own_error_comes_out_with_the_report():

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from typing import Any
 
 import torch
 
 from anftrace import Facet, Origin
-from anftrace.engines.torch.graph import Node, Wire
-from anftrace.engines.torch.rehearsal import is_about_dtypes
-from anftrace.engines.torch.route import unheard
+from anftrace.engines.torch.ir.graph import Node, Wire
+from anftrace.engines.torch.ir.route import unheard
 from anftrace.engines.torch.rules import indexing, layers, layout, windows
 from anftrace.engines.torch.rules.indexing import misfit
 from anftrace.engines.torch.rules.layers import recurrent_arguments
@@ -23,6 +23,7 @@ __all__ = [
     "explain",
     "first_line",
     "indexing",
+    "is_about_dtypes",
     "layers",
     "layout",
     "misfit",
@@ -35,12 +36,21 @@ __all__ = [
 _SPELLINGS = {"rsub": "sub", "rdiv": "div", "rpow": "pow", "floordiv": "floor_divide", "mod": "remainder"}
 _SPELLINGS |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not"}
 _SPELLINGS |= {"iand": "bitwise_and", "ior": "bitwise_or", "ixor": "bitwise_xor"}
+_ABOUT_DTYPES = re.compile(
+    r"(?i)dtype|\btype\b|not implemented for|with (a|two) bool|bool tensor|floating point"
+)
 _CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "bool", "to_copy"}
 
 
 def plain_name(op: str) -> str:
     name = op.strip("_")
     return _SPELLINGS.get(name, name)
+
+
+def is_about_dtypes(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError | ValueError | IndexError) and bool(
+        _ABOUT_DTYPES.search(str(error))
+    )
 
 
 def first_line(error: BaseException) -> str:

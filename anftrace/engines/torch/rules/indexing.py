@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from anftrace import Value, shapes
-from anftrace.engines.torch.graph import Node
-from anftrace.engines.torch.integers import INTEGERS, size_of
+from anftrace.engines.torch.ir.graph import Node
+from anftrace.engines.torch.ir.integers import INTEGERS, size_of
 from anftrace.engines.torch.rules.layout import drop_axis
 from anftrace.engines.torch.rules.table import Tensor, lengths, rule, sizes
 from anftrace.shapes import Clash, Shape, Size, Unknown, at_least, axes_of, axis_in, indexed, product, require

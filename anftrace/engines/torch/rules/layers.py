@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from anftrace import shapes
-from anftrace.engines.torch.graph import Node, Wire
+from anftrace.engines.torch.ir.graph import Node, Wire
 from anftrace.engines.torch.rules.table import Tensor, filled, rule, sizes
 from anftrace.shapes import Claim, Clash, Conditions, Shape, Size, divisible, require, same, show
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from anftrace import shapes
-from anftrace.engines.torch.integers import INTEGERS
-from anftrace.engines.torch.route import is_equal
+from anftrace.engines.torch.ir.integers import INTEGERS
+from anftrace.engines.torch.ir.route import is_equal
 from anftrace.engines.torch.rules.table import Tensor, filled, lengths, numbers, rule, sizes
 from anftrace.shapes import (
     Shape,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from anftrace import Value
-from anftrace.engines.torch.integers import INTEGERS, size_of
+from anftrace.engines.torch.ir.integers import INTEGERS, size_of
 from anftrace.shapes import Clash, RuleSet, Shape, Unknown, at_least, axes_of
 
 # A rule takes the operator's own arguments, and returns the shape of its result or of each result.

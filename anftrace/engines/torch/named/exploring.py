@@ -14,10 +14,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from anftrace.engines.torch.faking import is_beyond
-from anftrace.engines.torch.recorder import COMPOSITES
-from anftrace.engines.torch.recording import Failure, Recording
-from anftrace.engines.torch.route import Route, opposite
+from anftrace.engines.torch.fakes.faking import is_beyond
+from anftrace.engines.torch.fakes.recording import Failure, Recording
+from anftrace.engines.torch.following.recorder import COMPOSITES
+from anftrace.engines.torch.ir.route import Route, opposite
 from anftrace.shapes import Claim, Conditions, require
 
 Point = Mapping[str, int]

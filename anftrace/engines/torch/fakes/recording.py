@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from anftrace import Collector, Frame, resume
 from anftrace.engines.torch import private, rules
-from anftrace.engines.torch.faking import FakeRecorder, is_beyond
-from anftrace.engines.torch.graph import Wire
+from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
+from anftrace.engines.torch.ir.graph import Wire
 from anftrace.shapes import Clash
 
 _TRACE_IT = "run it on real data inside `anftrace.engines.torch.trace()`"

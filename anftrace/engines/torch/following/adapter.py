@@ -10,8 +10,14 @@ from typing import Any
 
 from anftrace import Adapter, Facet, Location, Origin, Ref, Value
 from anftrace.engines.torch import rules
-from anftrace.engines.torch.graph import Call, Node, Site, Wire, to_value, wires_in
-from anftrace.engines.torch.sites import is_outside_torch, is_users, locate, span_within, written_arguments
+from anftrace.engines.torch.following.sites import (
+    is_outside_torch,
+    is_users,
+    locate,
+    span_within,
+    written_arguments,
+)
+from anftrace.engines.torch.ir.graph import Call, Node, Site, Wire, to_value, wires_in
 
 
 class TorchAdapter(Adapter):

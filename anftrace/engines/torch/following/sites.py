@@ -18,7 +18,7 @@ from torch.overrides import handle_torch_function
 import anftrace
 from anftrace import Location
 from anftrace._support.python_files import column_at
-from anftrace.engines.torch.graph import Site
+from anftrace.engines.torch.ir.graph import Site
 
 _OURS, _TORCH = (os.path.join(os.path.dirname(package.__file__ or ""), "") for package in (anftrace, torch))
 _MAX_SITES = 8

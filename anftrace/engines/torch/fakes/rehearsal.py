@@ -12,13 +12,11 @@ from typing import Any
 import torch
 
 from anftrace.engines.torch import private
-from anftrace.engines.torch.graph import Node
+from anftrace.engines.torch.ir.graph import Node
+from anftrace.engines.torch.rules import is_about_dtypes
 
 _MOST_ELEMENTS = 1 << 24
 _SHRUNK_SIZE = 12
-_ABOUT_DTYPES = re.compile(
-    r"(?i)dtype|\btype\b|not implemented for|with (a|two) bool|bool tensor|floating point"
-)
 # The CPU lacks some half-precision kernels that the model's real device has.
 _ONLY_ON_CPU = re.compile(r"not implemented for '(Half|BFloat16|Float8)")
 _TAKES_ANY_DTYPE = {
@@ -102,12 +100,6 @@ def emptiness_refusal(
     is_empty = any(type(size) is int and size == 0 for size in sizes)
     error = is_empty and rehearse(node, func, args, kwargs)
     return error if isinstance(error, Exception) else None
-
-
-def is_about_dtypes(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError | ValueError | IndexError) and bool(
-        _ABOUT_DTYPES.search(str(error))
-    )
 
 
 def _unsized(args: Sequence[Any]) -> list[Any]:

@@ -15,11 +15,12 @@ import torch
 from torch import nn
 
 from anftrace import Value
-from anftrace.engines.torch import linear, private, rehearsal, rules
-from anftrace.engines.torch.constants import Constants
-from anftrace.engines.torch.graph import Call, Node, Wire, to_value
-from anftrace.engines.torch.recorder import Recorder
-from anftrace.engines.torch.state import SavedState
+from anftrace.engines.torch import private, rules
+from anftrace.engines.torch.fakes import linear, rehearsal
+from anftrace.engines.torch.fakes.constants import Constants
+from anftrace.engines.torch.fakes.state import SavedState
+from anftrace.engines.torch.following.recorder import Recorder
+from anftrace.engines.torch.ir.graph import Call, Node, Wire, to_value
 from anftrace.shapes import Clash
 
 _REMEMBERED_NODES = 500_000

@@ -8,8 +8,8 @@ from typing import Any
 
 from anftrace import explain
 from anftrace._support.files import Path
-from anftrace.engines.torch.graph import Call
-from anftrace.engines.torch.recorder import Recorder
+from anftrace.engines.torch.following.recorder import Recorder
+from anftrace.engines.torch.ir.graph import Call
 
 # More than one step of a large model needs, and a few megabytes.
 _REMEMBERED_NODES = 4096

@@ -16,13 +16,13 @@ import torch
 
 from anftrace import Value
 from anftrace.engines.torch import private, rules
-from anftrace.engines.torch.graph import Call, Node, Wire, integers_in
-from anftrace.engines.torch.measuring import MeasuringRecorder
-from anftrace.engines.torch.recorder import COMPOSITES
-from anftrace.engines.torch.rehearsal import is_about_dtypes
-from anftrace.engines.torch.route import Route, note_escape, unheard
-from anftrace.engines.torch.sites import live_sites
-from anftrace.engines.torch.spans import Span, span_of
+from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
+from anftrace.engines.torch.fakes.rehearsal import is_about_dtypes
+from anftrace.engines.torch.following.recorder import COMPOSITES
+from anftrace.engines.torch.following.sites import live_sites
+from anftrace.engines.torch.ir.graph import Call, Node, Wire, integers_in
+from anftrace.engines.torch.ir.route import Route, note_escape, unheard
+from anftrace.engines.torch.named.spans import Span, span_of
 from anftrace.shapes import Clash, Conditions, Dim, Shape, Size, axes_of, holds, require
 
 _SLICES = ("__getitem__", "slice", "narrow")

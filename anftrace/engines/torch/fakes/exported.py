@@ -15,8 +15,8 @@ from torch.export.graph_signature import InputKind
 from anftrace import Value
 from anftrace._support.tracebacks import parse_traceback
 from anftrace.engines.torch import private
-from anftrace.engines.torch.graph import Node, to_value
-from anftrace.engines.torch.recorder import Recorder
+from anftrace.engines.torch.following.recorder import Recorder
+from anftrace.engines.torch.ir.graph import Node, to_value
 
 
 def declared_inputs(program: ExportedProgram) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from anftrace import Location, Value
-from anftrace.engines.torch.integers import Measured
+from anftrace.engines.torch.ir.integers import Measured
 from anftrace.shapes import Shape
 
 Site = tuple[CodeType, int]  # an instruction of Python code

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from anftrace.engines.torch.route import note_comparison, note_escape
+from anftrace.engines.torch.ir.route import note_comparison, note_escape
 from anftrace.shapes import Claim, Size
 
 _MOST_OPERATIONS = 16  # Of a longer computation, such as `total += n` in a loop, only the result is kept.

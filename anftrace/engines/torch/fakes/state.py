@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from anftrace.engines.torch import private
-from anftrace.engines.torch.graph import Site
-from anftrace.engines.torch.sites import is_outside_torch, is_users
+from anftrace.engines.torch.following.sites import is_outside_torch, is_users
+from anftrace.engines.torch.ir.graph import Site
 
 _MAX_DEPTH = 3
 _MAX_ITEMS = 10_000

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from anftrace.engines.torch import private
-from anftrace.engines.torch.graph import Node
+from anftrace.engines.torch.ir.graph import Node
 from anftrace.engines.torch.rules import plain_name
 from anftrace.shapes import Clash
 

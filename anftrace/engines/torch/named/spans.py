@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from anftrace.engines.torch.graph import Node, Wire
-from anftrace.engines.torch.integers import INTEGERS, size_of
+from anftrace.engines.torch.ir.graph import Node, Wire
+from anftrace.engines.torch.ir.integers import INTEGERS, size_of
 from anftrace.engines.torch.rules import plain_name
 from anftrace.shapes import Size
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from anftrace import Collector, Frame, resume
-from anftrace.engines.torch.exploring import Exploration, Visit
-from anftrace.engines.torch.faking import is_beyond
-from anftrace.engines.torch.recording import Failure, Recording, report_failure
-from anftrace.engines.torch.route import opposite
+from anftrace.engines.torch.fakes.faking import is_beyond
+from anftrace.engines.torch.fakes.recording import Failure, Recording, report_failure
+from anftrace.engines.torch.ir.route import opposite
+from anftrace.engines.torch.named.exploring import Exploration, Visit
 from anftrace.shapes import Claim, Conditions, Size, only_if, require
 
 _MOST_NOTES = 3

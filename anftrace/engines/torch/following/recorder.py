@@ -20,10 +20,10 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 
 from anftrace import Frame, Tracer, annotate
 from anftrace.engines.torch import private, rules
-from anftrace.engines.torch.adapter import TorchAdapter
-from anftrace.engines.torch.graph import Call, Node, Type, Wire, type_of
-from anftrace.engines.torch.integers import INTEGERS
-from anftrace.engines.torch.sites import live_sites, raising_sites
+from anftrace.engines.torch.following.adapter import TorchAdapter
+from anftrace.engines.torch.following.sites import live_sites, raising_sites
+from anftrace.engines.torch.ir.graph import Call, Node, Type, Wire, type_of
+from anftrace.engines.torch.ir.integers import INTEGERS
 
 # These only read a tensor's type, and are half of all calls.
 _QUERIES = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "is_complex", "__len__"}

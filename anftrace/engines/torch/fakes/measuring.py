@@ -14,10 +14,10 @@ import torch
 
 from anftrace import Facet, Ref
 from anftrace.engines.torch import private
-from anftrace.engines.torch.faking import FakeRecorder
-from anftrace.engines.torch.graph import Node
-from anftrace.engines.torch.integers import Measured, plain
-from anftrace.engines.torch.sites import live_sites
+from anftrace.engines.torch.fakes.faking import FakeRecorder
+from anftrace.engines.torch.following.sites import live_sites
+from anftrace.engines.torch.ir.graph import Node
+from anftrace.engines.torch.ir.integers import Measured, plain
 from anftrace.shapes import Size, axes_of
 
 

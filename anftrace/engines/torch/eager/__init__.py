@@ -1,0 +1,1 @@
+"""A real run, on the user's own data."""

@@ -1,0 +1,1 @@
+"""A run on fake tensors, which is what a check is."""

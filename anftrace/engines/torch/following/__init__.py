@@ -1,0 +1,1 @@
+"""Following any run, real or fake, and reading it for a report."""
