@@ -14,7 +14,11 @@ def demand(claims: Sequence[Claim]) -> str:
     """Such as "`height` and `width` must be multiples of 4"."""
     alike: dict[tuple[str, str] | None, list[Claim]] = {}
     for claim in claims:
-        alike.setdefault(_phrase(claim), []).append(claim)
+        partner = next((other for other in claims if _range(other, claim) or _range(claim, other)), None)
+        if partner is None:
+            alike.setdefault(_phrase(claim), []).append(claim)
+        elif text := _range(claim, partner):
+            alike.setdefault((text, text), []).append(claim)
     clauses = []
     for phrase, group in alike.items():
         if phrase is None:
@@ -51,6 +55,12 @@ def _phrase(claim: Claim) -> tuple[str, str] | None:
     else:
         return None
     return text, text
+
+
+def _range(lower: Claim, upper: Claim) -> str | None:
+    """Such as "from 13 to 16", if the claims are the two ends of one name."""
+    least, most = _compared_number(lower, ">=", 1), _compared_number(upper, ">=", -1)
+    return f"from {least} to {most}" if least and most and names_of(lower) == names_of(upper) else None
 
 
 def _compared_number(claim: Claim, sign: str, coefficient: int) -> int | None:

@@ -13,7 +13,7 @@ from anftrace import Tracer, Value
 from anftrace._support.words import spelled
 from anftrace.checking.advice.mixing import mixes_samples
 from anftrace.checking.advice.suspects import Suspect
-from anftrace.checking.naming import Values
+from anftrace.checking.naming import Values, free_names
 from anftrace.checking.protocol import Job
 from anftrace.info.value import Dim
 from anftrace.shapes import Conditions
@@ -74,9 +74,14 @@ class Trials:
     def _mends(self, change: Values, suspects: Sequence[Suspect]) -> bool:
         self._tried.append(change)
         started, inputs = time.process_time(), {**self.inputs, **change}
+        # With a number for `past` in one input alone, `past + 1` in another would be free to be anything.
+        if not set(free_names(inputs)) <= set(free_names(self.inputs)):
+            return False
         with _TRACER.attempt("other inputs, for help"), Conditions() as conditions:
             has_passed = self.job.passes(inputs) and not conditions.conflict()
             self._cost = time.process_time() - started
+            if any(equal is False for equal in conditions.unstretched.values()):
+                return False  # A named size would have to be 1, and be stretched.
             return bool(has_passed) and not mixes_samples(self.job, suspects, inputs)
 
     def _ranked(self, changes: Iterable[Values]) -> list[Values]:

@@ -213,3 +213,18 @@ def test_a_long_list_of_baked_indices_sets_a_least_length():
     report = engine.check(proto)
     assert stated(report) == [("N >= 25", "proved")]
     assert_agrees(proto, report, range(20, 30))
+
+
+def test_two_ends_from_one_node_are_one_range():
+    report = check("""g (float[1,1,W] x, float[1,1,4] anchors) => (y)
+        { pooled = MaxPool<kernel_shape=[1], strides=[4]>(x)\n y = Concat<axis=1>(pooled, anchors) }""")
+    assert [note.message for note in report.diagnostics] == ["`W` must be from 13 to 16"]
+
+
+def test_help_never_cuts_a_name_loose_from_its_formula():
+    proto = model("""g (float[new] x, float[past] cache, float[total] mask) => (y)
+        { keys = Concat<axis=0>(cache, x)\n y = Add(keys, mask) }""")
+    proto.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + 1"
+    assert only_fault(engine.check(proto, dims={"new": 3})).help.startswith("passes with x=f32[1]")
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 3
+    assert "mask=f32[past]" not in (only_fault(engine.check(proto)).help or "")
