@@ -96,6 +96,9 @@ class TfliteJob(Job):
         draft = named.draft() if named.names else Conditions()
         examples = self._examples(inputs, entry, draft, named.names)
         survey = open_sizes.survey_with_sizes(given, functools.partial(self._survey, entry), examples)
+        for finding in survey.findings:
+            if finding.kind == "input" and finding.clash and finding.call_path[-1] in named.hopeless:
+                finding.kind = "refused"
         # The rules alone make no error: a conflict counts only if LiteRT refused every choice, too.
         refusals = [finding for finding in survey.findings if finding.kind == "input"]
         has_conflict = bool(draft.conflict())

@@ -93,3 +93,9 @@ def test_a_model_that_no_size_runs_is_an_error():
     report = check(build(graph.returning("a", "b")))
     assert report.verdict == "error"
     assert [d.code for d in report.diagnostics if d.severity == "error"] == ["size.conflict"]
+
+
+def test_a_clash_for_every_size_is_an_error_though_few_sizes_reach_it():
+    graph = Graph(x="f32[?]").op("RESHAPE", "x", [5], a="f32[5]").op("ADD", "a", np.ones(3), y="f32[3]")
+    fault = only_fault(check(build(graph)))
+    assert (fault.severity, fault.node.name) == ("error", "y")
