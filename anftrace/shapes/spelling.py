@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from anftrace.shapes.expressions import (
 )
 
 _SUM, _DIVISION, _PRODUCT, _ATOM = range(4)  # how tightly a text binds
+_PLAIN_NAME = re.compile(r"[^\W\d][\w.]*(\[\d+\][\w.]*)*")  # such as `x.shape[1]`
 _FLIPPED = {">=": "<=", "==": "==", "!=": "!="}
 
 
@@ -102,7 +104,7 @@ class _Speller:
         if not atom.operation:
             name = self._symbols.get(atom.name, atom.name)
             # Inside an expression, a name such as `len-1` gets brackets.
-            return _Text(name, _ATOM if name.replace(".", "_").isidentifier() else _SUM)
+            return _Text(name, _ATOM if _PLAIN_NAME.fullmatch(name) else _SUM)
         if atom.operation == "//":
             return self._divided(atom.operands[0], "//", atom.operands[1])
         operands = sorted(atom.operands, key=lambda operand: isinstance(operand, int))

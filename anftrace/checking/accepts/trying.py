@@ -56,7 +56,7 @@ class Trial:
         # Two sizes that are each held in place may be able to make up for each other, as an area's sides do.
         if bounded > 1:
             return None
-        for point in self._joint_points():
+        for point in (*self._joint_points(), *self._small_points()):
             self._checks.passes(point)
         if any(
             all(is_met(c, point) for c in self._claims) != passed for point, passed in self._checks.seen()
@@ -116,6 +116,16 @@ class Trial:
         if not is_met(claim, {name: 1}) and accepts(1):
             claim |= compared(size, "==", 1)
         return claim, last is not None
+
+    def _small_points(self) -> Iterator[Point]:
+        """A guess is made from few numbers, and exceptions to it are mostly small, or come with a 1."""
+        names = sorted({name for claim in self._claims[len(self._proved) :] for name in names_of(claim)})
+        moves = [{name: number} for name in names for number in _SMALL]
+        for name, other in itertools.permutations(self._base, 2):
+            moves += [{name: number, other: 1} for number in _PROBES[:5]] if name in names else []
+        for point in ({**self._base, **move} for move in moves):
+            if all(is_met(claim, point) for claim in self._proved):
+                yield point
 
     def _joint_points(self) -> Iterator[Point]:
         rng, base = random.Random(0), self._base

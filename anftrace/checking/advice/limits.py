@@ -123,10 +123,11 @@ def _opened(inputs: Values, declared: Values, suspects: Sequence[Suspect]) -> Va
     stated = {(name, axis): dim for name, axis, dim in axes_in(declared)}
     suspected = {(suspect.name, axis) for suspect in suspects for axis in suspect.axes}
     for suspect in suspects:
-        if (
-            len(suspect.shape) > 3 and max(suspect.axes, default=0) >= 2
-        ):  # A wrong height hides a wrong width.
-            suspected.update((suspect.name, axis) for axis in range(2, len(suspect.shape)))
+        rank, last = len(suspect.shape), max(suspect.axes, default=0)
+        if rank > 3 and last >= 2:  # A wrong height hides a wrong width.
+            suspected.update((suspect.name, axis) for axis in range(2, rank))
+        elif rank > 1 and last >= rank - 2 and suspect.shape[-1] == suspect.shape[-2]:  # as in a square mask
+            suspected.update((suspect.name, axis) for axis in (rank - 2, rank - 1))
     sizes = {(axis, dim) for name, axis, dim in axes_in(inputs) if (name, axis) in suspected}
 
     def named(name: str, axis: int, dim: Dim) -> Dim:

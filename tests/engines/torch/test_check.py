@@ -226,7 +226,7 @@ def test_a_size_that_is_read_from_the_wrong_axis_shows_that_line():
 
 def test_help_keeps_a_square_mask_square():
     fault = only_fault(engine.check(lambda x, mask: x @ x.mT + mask, [[2, 7, 16], [5, 5]]))
-    assert fault.help.startswith(("passes with mask=f32[7,7]", "passes with x=f32[2,5,16]"))
+    assert fault.help.startswith("passes with mask=f32[7,7]")
 
 
 def test_a_reshape_blames_the_input_that_its_target_was_read_from():

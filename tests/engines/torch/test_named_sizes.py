@@ -208,3 +208,18 @@ def test_an_exported_program_takes_names():
     report = engine.check(program, ["[B,T,4]"])
     assert (stated(report), report.accepts.complete) == (["T <= 20"], True)
     assert str(report.outputs[0].value) == "f32[B*T,4]"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: torch.stack(x.split(4, 1)),
+        lambda x: x.transpose(0, 1).view(-1, 4),
+        lambda x: x.view(x.shape[0], side := int(x.shape[1] ** 0.5), side, 4),
+    ],
+)
+def test_a_guess_from_numbers_is_right_or_is_not_called_complete(model):
+    report = engine.check(model, ["[B,T,4]"])
+    for sizes in ({"B": b, "T": t} for b in (1, 2, 3) for t in range(1, 40)):
+        runs = really_runs(model, torch.zeros(sizes["B"], sizes["T"], 4))
+        assert is_accepted(report, **sizes) == runs or not (runs or report.accepts.complete)
