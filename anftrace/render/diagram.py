@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anftrace.info.location import Location
 from anftrace.info.text import plural
-from anftrace.render.excerpt import first_line
+from anftrace.render.excerpt import file_and_line, first_line
 from anftrace.render.images import render
 from anftrace.render.labels import MONO, SANS, Entry, label, legend, text
 from anftrace.render.story import blamed_part, stories
@@ -232,7 +232,8 @@ def _explanation(diagnostic: Diagnostic) -> Iterator[Entry]:
         yield Entry(_legend_text(meaning), _path_colour(number) if diagnostic.graph else None, key)
         if story and story.step and story.step.location:
             yield Entry(_quoted(story.step.location))
-    for note in (*untold, *diagnostic.notes):
+    remarks = (f"{remark.message} ({file_and_line(remark.location)})" for remark in diagnostic.remarks)
+    for note in (*untold, *remarks, *diagnostic.notes):
         yield Entry(_legend_text(f"note: {note}"))
     if diagnostic.help:
         yield Entry(_legend_text(f"help: {diagnostic.help}", bold=True))

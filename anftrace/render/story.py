@@ -48,7 +48,23 @@ def stories(diagnostic: Diagnostic) -> list[Story]:
         if story.step and (len(shown) == _MAX_EXCERPTS or story.step in shown):
             story = _without_excerpt(story.sentence, story.step)
         found.append(story)
-    return found
+    return found + _beginnings(diagnostic, found)[:1]
+
+
+def _beginnings(diagnostic: Diagnostic, told: Sequence[Story]) -> list[Story]:
+    """Where the user's own code sets a size that changes on its way, as `torch.rand(1, 3, 104)` does."""
+    shown = [node.location for node in (diagnostic.node, *(story.step for story in told)) if node]
+    lines = {(location.file, location.line) for location in shown if location}
+    starts = (main_path(o.steps, o.steps[0])[0] for o in diagnostic.origins if o.steps and o.facet == "axis")
+    return [
+        Story(f"{_size(step)} is set by {_who(step)}", step)
+        for step in starts
+        if step.effect == "set"
+        and step.op not in SOURCE_OPS
+        and step.location
+        and not step.location.in_library
+        if (step.location.file, step.location.line) not in lines
+    ]
 
 
 def _without_excerpt(sentence: str, step: Step) -> Story:

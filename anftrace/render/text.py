@@ -19,6 +19,7 @@ from anftrace.report.records import (
     Diagnostic,
     Graph,
     Node,
+    Remark,
     Step,
     errors_first,
     is_undecided,
@@ -79,8 +80,9 @@ class _Page:
         self.diagnostic, self.color, self.width = diagnostic, color, width
         self.is_brief = is_about_accepted_sizes(diagnostic)
         self.stories = reasons(diagnostic) if self.is_brief else stories(diagnostic)
-        shown = [node for node in (diagnostic.node, *(story.step for story in self.stories)) if node]
-        numbers = [n.location.end_line or n.location.line or 0 for n in shown if n.location]
+        shown: list[Node | Remark] = [n for n in (diagnostic.node, *(s.step for s in self.stories)) if n]
+        places = [item.location for item in (*shown, *diagnostic.remarks) if item.location]
+        numbers = [place.end_line or place.line or 0 for place in places]
         self.gutter = max(len(str(max(numbers, default=0))), 2)
 
     def paint(self, style: str, text: str) -> str:
@@ -89,24 +91,31 @@ class _Page:
     def lines(self) -> Iterator[str]:
         diagnostic = self.diagnostic
         code = f"[{printable(shorten(diagnostic.code, 60))}]"
-        yield from self.remark(diagnostic.severity, diagnostic.message, code=code, style="strong")
+        yield from self.sentence(diagnostic.severity, diagnostic.message, code=code, style="strong")
         if diagnostic.node:
             yield from (self.place if self.is_brief else self.failing_node)(diagnostic.node)
         stack = [] if self.is_brief else list(self.stack())
         if stack:
             yield from ("", self.paint("strong", "inference stack (innermost last)"), *stack)
-        if (self.stories and not self.is_brief) or (stack and (diagnostic.notes or diagnostic.help)):
+        if (self.stories and not self.is_brief) or (
+            stack and (diagnostic.remarks or diagnostic.notes or diagnostic.help)
+        ):
             yield ""
         for sentence, step in self.stories:
-            yield from self.remark("note", sentence)
+            yield from self.sentence("note", sentence)
             if step:
                 yield from self.step(step)
+        for remark in diagnostic.remarks:
+            location = remark.location
+            yield from self.sentence("note", remark.message)
+            yield self.arrow(short_path(location) + (f" in {location.function}" if location.function else ""))
+            yield from self.excerpt(Mark(location), "-")
         for note in diagnostic.notes:
-            yield from self.remark("note", note)
+            yield from self.sentence("note", note)
         if diagnostic.help:
-            yield from self.remark("help", diagnostic.help)
+            yield from self.sentence("help", diagnostic.help)
 
-    def remark(self, kind: str, text: str, *, code: str = "", style: str | None = None) -> Iterator[str]:
+    def sentence(self, kind: str, text: str, *, code: str = "", style: str | None = None) -> Iterator[str]:
         head = f"{kind}{code}: "
         first, *rest = [displayed(line).rstrip() for line in text.splitlines() if line.strip()] or [""]
         wrapper = textwrap.TextWrapper(self.width, subsequent_indent="      ", break_on_hyphens=False)

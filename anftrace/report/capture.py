@@ -6,12 +6,13 @@ import copyreg
 from collections.abc import Iterable
 from dataclasses import replace
 
+from anftrace.info.location import Location, pin
 from anftrace.info.text import shorten
 from anftrace.report.causes import failures_in
 from anftrace.report.diagnose import diagnose
 from anftrace.report.exceptions import LONGEST_MESSAGE, diagnose_error
 from anftrace.report.pickling import reduce_trail
-from anftrace.report.records import SEVERITIES, Diagnostic, Severity
+from anftrace.report.records import SEVERITIES, Diagnostic, Remark, Severity
 from anftrace.report.report import Report
 from anftrace.tracing.observers import notify
 from anftrace.tracing.stack import stack
@@ -53,11 +54,12 @@ class Collector:
         code: str | None = None,
         blame: Iterable[Blame] = (),
         help: str | None = None,
-        notes: Iterable[str] = (),
+        notes: Iterable[str | tuple[str, Location]] = (),
     ) -> None:
         """Record a fault with the stack as it is now, or as the exception left it.
 
         What could not be checked is a "note" whose code is "undecided" or starts with "undecided.".
+        One of `notes` that comes with a location is shown with that line.
         """
         if severity not in self._counts:
             raise ValueError(f'severity is "error", "warning" or "note", not {severity!r}')
@@ -71,9 +73,13 @@ class Collector:
             message = shorten(str(error_or_message), LONGEST_MESSAGE)
             bare = Diagnostic(severity, code or "inference", message, help)
             found = [diagnose(bare, stack(), said.blame, draw=self._count(severity) <= _MAX_DRAWN)]
-        remarks = (notes,) if isinstance(notes, str) else tuple(notes)
+        notes = (notes,) if isinstance(notes, str) else tuple(notes)
+        plain = tuple(note for note in notes if not isinstance(note, tuple))
+        remarks = tuple(Remark(note[0], pin(note[1])) for note in notes if isinstance(note, tuple))
         for diagnostic in found:
-            self._diagnostics.append(replace(diagnostic, notes=remarks + diagnostic.notes))
+            self._diagnostics.append(
+                replace(diagnostic, notes=plain + diagnostic.notes, remarks=remarks + diagnostic.remarks)
+            )
             notify("on_diagnostic", self._diagnostics[-1])
 
     def report(self) -> Report:

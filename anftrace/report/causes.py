@@ -34,7 +34,7 @@ def _wrapped(layers: list[BaseException]) -> list[BaseException]:
         seen.add(id(inner))
         chain.append(inner)
         trail = trail_of(inner)
-        if trail and (trail.frames or trail.remote):
+        if trail and (trail.frames or trail.remote or trail.diagnostic):
             return chain if own is None or _lies_inside(trail, own, inner) else []
         if isinstance(inner, BaseExceptionGroup):
             is_only_lead = own is None and any(map(trail_of, inner.exceptions))

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from typing import cast
 
 from anftrace.info.text import message_of, shorten
 from anftrace.report.causes import annotations_of, frames_of, trails_in
@@ -16,6 +17,8 @@ LONGEST_MESSAGE = 4000
 
 def diagnose_error(layers: list[BaseException], severity: Severity, said: Trail, *, draw: bool) -> Diagnostic:
     trails = trails_in(layers)
+    if finished := next((trail.diagnostic for trail in trails if trail.diagnostic), None):
+        return replace(cast(Diagnostic, finished), severity=severity)
     live = stack()
     if any(trail.frames or trail.remote for trail in trails):
         # Live frames count only if the error is on its way through them, as from a worker.

@@ -12,6 +12,8 @@ from anftrace.tracing.trail import Trail, ensure_trail
 
 def reduce_trail(trail: Trail) -> tuple[Any, ...]:
     """Frames hold an engine's objects, which may not pickle, so what crosses to a process is their report."""
+    if trail.diagnostic:
+        return Trail, (), {"diagnostic": trail.diagnostic}
     if not trail.frames:
         return Trail, ([], trail.code, (), trail.help, trail.remote)
     owner = Exception()  # A trail that held its real owner would keep it alive in a cycle.

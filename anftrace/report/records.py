@@ -154,6 +154,14 @@ class Body:
 
 
 @dataclass(frozen=True, slots=True)
+class Remark:
+    """A note about another line than the failing one."""
+
+    message: str
+    location: Location
+
+
+@dataclass(frozen=True, slots=True)
 class Diagnostic:
     """One fault. A note whose code is "undecided", or starts with "undecided.", marks what went unchecked."""
 
@@ -171,6 +179,7 @@ class Diagnostic:
     listing: tuple[Body, ...] = ()
     evaluator: str | None = None  # the one that holds the node: not the innermost, if that has no node yet
     outside: tuple[Node, ...] = ()  # nodes entered before the first evaluator, outermost first
+    remarks: tuple[Remark, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ class Trail:
     remote: str | None = None  # the report, as JSON, of the frames that stayed in another process
     cause: BaseException | None = None  # for pickling, which sees the trail alone and drops `__cause__`
     announced: bool = False  # to the observers
+    diagnostic: Any = None  # a finished `Diagnostic`, which stands in for all of the above
 
 
 def trail_of(error: BaseException) -> Trail | None:
@@ -45,10 +46,20 @@ def cause_of(error: BaseException) -> BaseException | None:
 
 
 def annotate(
-    error: _Error, *, code: str | None = None, blame: Iterable[Blame] = (), help: str | None = None
+    error: _Error,
+    *,
+    code: str | None = None,
+    blame: Iterable[Blame] = (),
+    help: str | None = None,
+    diagnostic: Any = None,
 ) -> _Error:
-    """Say more about an error, and return it. `blame` pairs operands (index, node or `Ref`) and facets."""
+    """Say more about an error, and return it. `blame` pairs operands (index, node or `Ref`) and facets.
+
+    Where the fault lies elsewhere than the error was raised, `diagnostic`, from a `Collector`, is its report.
+    """
     trail = ensure_trail(error)
+    if diagnostic is not None:
+        trail.diagnostic, trail.announced = diagnostic, True
     trail.code = code or trail.code
     trail.blame = tuple(blame) or trail.blame
     trail.help = help or trail.help

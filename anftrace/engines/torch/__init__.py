@@ -5,11 +5,15 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from anftrace import Report, checking
 from anftrace._support.files import Path, require
 from anftrace._support.python_files import is_python_target, parse_python, split_target
 from anftrace.checking import Engine, Inputs, Job
+
+if TYPE_CHECKING:
+    from anftrace.engines.torch.eager.tracing import Trace
 
 __all__ = ["check", "snapshot", "trace"]
 
@@ -59,8 +63,8 @@ def snapshot(
     return checking.snapshot(target, inputs, around=around, dims=dims, engine=ENGINE)
 
 
-def trace(*, dump: Path | None = None) -> contextlib.AbstractContextManager[None]:
-    """A `with` block around eager code. An error that escapes it carries the report as a note."""
+def trace(*, dump: Path | None = None) -> Trace:
+    """A `with` block or decorator for eager code. An error that escapes carries the report as a note."""
     require("torch", "torch")
     from anftrace.engines.torch.eager.tracing import Trace
 

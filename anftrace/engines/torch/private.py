@@ -42,6 +42,8 @@ __all__ = [
 ]
 
 assume: Any = torch._check
+is_jit_tracing = torch._C._is_tracing
+next_sequence = torch._C._autograd._get_sequence_nr
 version = operator.attrgetter("_version")
 own_tensors = operator.attrgetter("_parameters", "_buffers")
 COMPILED = "_orig_mod"  # where a compiled module keeps the original
@@ -58,6 +60,16 @@ NOISY_LOGGERS = (
     "torch.fx.experimental.recording",
     "torch.export",
 )
+
+
+def class_name(module: torch.nn.Module) -> str:
+    is_scripted = isinstance(module, torch.jit.ScriptModule)
+    return str(getattr(module, "original_name", "script")) if is_scripted else type(module).__name__
+
+
+def forward_of(module: torch.nn.Module) -> Any:
+    """The function in its class. TorchScript's classes raise when they are asked for it."""
+    return None if isinstance(module, torch.jit.ScriptModule) else type(module).forward
 
 
 def fake_mode() -> object:

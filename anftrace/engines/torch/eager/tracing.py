@@ -1,39 +1,49 @@
-"""Tracing a real run."""
+"""`trace()`: a watch around one block or function."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import inspect
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
-from anftrace import explain
+from anftrace import explain, print_traceback
 from anftrace._support.files import Path
-from anftrace.engines.torch.following.recorder import Recorder
-from anftrace.engines.torch.ir.graph import Call
+from anftrace.engines.torch.eager.watching import Watch
 
-# More than one step of a large model needs, and a few megabytes.
-_REMEMBERED_NODES = 4096
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Trace:
-    def __init__(self, dump: Path | None) -> None:
-        self._dump = dump
+    def __init__(self, dump: Path | None, name: str | None = None) -> None:
+        self._dump, self._name = dump, name
+        self._watches: list[Watch] = []
 
     def __enter__(self) -> None:
         here = sys._getframe(1)
-        root = Call(here.f_code.co_name, None, None, None, here.f_back)
-        self._recorder: Recorder | None = Recorder(root, _REMEMBERED_NODES)
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(explain(dump=self._dump))
-            stack.enter_context(self._recorder.tracer.enter_evaluator(root))
-            stack.enter_context(self._recorder.following())
-            self._stack = stack.pop_all()
+        watch = Watch(self._name or here.f_code.co_name, here.f_back)
+        self._watches.append(watch.__enter__())
 
-    def __exit__(self, *exception: Any) -> None:
-        # The recorder holds the last failure, whose traceback holds the user's tensors.
-        recorder, self._recorder = self._recorder, None
-        try:
-            self._stack.__exit__(*exception)
-        finally:
-            if recorder:
-                recorder.failure = recorder.root.base = None
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        watch = self._watches.pop()
+        watch.__exit__()
+        watch.recorder.root.base = None  # A frame would keep the user's tensors alive.
+        if error is not None:
+            watch.explain(error, always=True)
+        if (warnings := watch.warnings()).diagnostics:
+            print_traceback(warnings)
+        explain(dump=self._dump).__exit__(kind, error, traceback)
+
+    def __call__(self, function: _Function) -> _Function:
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise TypeError(
+                "trace() can't decorate a coroutine or a generator; use `with trace():` inside it"
+            )
+
+        @functools.wraps(function)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            with Trace(self._dump, getattr(function, "__name__", "call")):
+                return function(*args, **kwargs)
+
+        return cast(_Function, traced)

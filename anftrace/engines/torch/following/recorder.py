@@ -26,11 +26,11 @@ from anftrace.engines.torch.ir.graph import Call, Node, Type, Wire, type_of
 from anftrace.engines.torch.ir.integers import INTEGERS
 
 # These only read a tensor's type, and are half of all calls.
-_QUERIES = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "is_complex", "__len__"}
-_VIEWS = {"T", "mT", "H", "mH", "data", "real", "imag"}
+QUERIES = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "is_complex", "__len__"}
+VIEWS = {"T", "mT", "H", "mH", "data", "real", "imag"}
 COMPOSITES = {"multi_head_attention_forward"}  # written in Python, and worth following inside
-_PLAIN = {*INTEGERS, float, bool, str, type(None), type(...), torch.dtype}
-_NO_TENSORS = {*_PLAIN, dict, OrderedDict, set}  # most of a module's attributes
+PLAIN = {*INTEGERS, float, bool, str, type(None), type(...), torch.dtype}
+_NO_TENSORS = {*PLAIN, dict, OrderedDict, set}  # most of a module's attributes
 _UNNAMED = "tensor"
 _MAX_ITEMS = 256
 _MAX_NESTING = 4
@@ -87,9 +87,9 @@ class Recorder(TorchFunctionMode):
         name = getattr(func, "__name__", "call")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")
-            if name not in _VIEWS:
+            if name not in VIEWS:
                 return func(self.stand_in(args[0]))
-        elif name in _QUERIES and len(args) == 1 and not kwargs:
+        elif name in QUERIES and len(args) == 1 and not kwargs:
             return func(*args)
         node = Node(name, self.call)
         node.sites = live_sites(sys._getframe(1), self.call.base)
@@ -108,15 +108,15 @@ class Recorder(TorchFunctionMode):
         node.args = [self.abstract(argument) for argument in args]
         if kwargs:
             node.kwargs = {key: self.abstract(argument) for key, argument in kwargs.items()}
-        self._remember(node)
+        self.remember(node)
         with self.tracer.enter_node(node) as frame:
             try:
                 is_cond = node.op == "cond" and isinstance(func, private.HigherOrderOperator)
                 result = self.cond(node, *args) if is_cond else self.execute(node, func, args, kwargs)
             except Exception as error:
-                self._note_failure(error, frame)
+                self.note_failure(error, frame)
                 raise
-        self._note_results(node, result)
+        self.note_results(node, result)
         return result
 
     def execute(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -148,11 +148,15 @@ class Recorder(TorchFunctionMode):
 
     def wire(self, tensor: torch.Tensor) -> Wire:
         type_ = type_of(tensor)
-        known = self._wires.get(id(tensor))
-        if known is None:
+        wire = self.known(tensor)
+        if wire is None:
             return self.introduce(tensor, "weight" if isinstance(tensor, nn.Parameter) else "input", _UNNAMED)
-        wire = known[1]
-        return wire if wire.type is type_ or _is_same(wire.type, type_) else wire._replace(type=type_)
+        return wire if _is_same(wire.type, type_) else wire._replace(type=type_)
+
+    def known(self, tensor: object) -> Wire | None:
+        """An entry outlives its tensor, since a callback for each would cost more than the operator."""
+        entry = self._wires.get(id(tensor))
+        return entry[1] if entry and entry[0]() is tensor else None
 
     def introduce(self, tensor: torch.Tensor, op: str, name: str) -> Wire:
         """Name a tensor that no operator here has made."""
@@ -160,31 +164,30 @@ class Recorder(TorchFunctionMode):
         node.name, node.outputs = name, [type_of(tensor)]
         return self._tie(tensor, Wire(node, 0, node.outputs[0]))
 
-    def adopt(self, model: nn.Module, path: str = "") -> None:
-        """Learn the names of a model's modules and weights."""
+    def adopt(self, model: nn.Module, path: str = "", *, renames: bool = False) -> None:
+        """Learn the names of a model's modules and weights. With `renames`, also of those that have one."""
         for name, module in model.named_modules(prefix=path):
-            if module not in self._paths:
+            if renames or module not in self._paths:
                 self.meet(module, name.replace(private.COMPILED, "").replace("..", ".").strip("."))
 
     def meet(self, module: nn.Module, path: str) -> None:
-        self._paths[module] = path
+        is_renamed, self._paths[module] = module in self._paths, path
         for held in (*private.own_tensors(module), vars(module)):
             for key, tensor in held.items():
                 if type(tensor) in _NO_TENSORS or not isinstance(tensor, torch.Tensor):
                     continue
                 # Of tied weights, the first name is the one that PyTorch lists.
-                known = self._wires.get(id(tensor))
-                is_named = known and known[1].node.op == "weight" and known[1].node.name != _UNNAMED
+                known = None if is_renamed else self.known(tensor)
+                is_named = known and known.node.op == "weight" and known.node.name != _UNNAMED
                 if not is_named and not nn.parameter.is_lazy(tensor):
                     self.introduce(tensor, "weight", f"{path}.{key}".lstrip("."))
 
     def _tie(self, tensor: torch.Tensor, wire: Wire) -> Wire:
-        key, wires = id(tensor), self._wires
-        wires[key] = weakref.ref(tensor, lambda _: wires.pop(key, None)), wire
+        self._wires[id(tensor)] = weakref.ref(tensor), wire
         return wire
 
     def abstract(self, value: Any, depth: int = 0) -> Any:
-        if type(value) in _PLAIN:
+        if type(value) in PLAIN:
             return value
         if isinstance(value, torch.Tensor):
             return self.wire(value)
@@ -200,34 +203,37 @@ class Recorder(TorchFunctionMode):
             return items if isinstance(value, list) else tuple(items)
         return type(value)
 
-    def _remember(self, node: Node) -> None:
+    def remember(self, node: Node) -> None:
         if len(self.recent) == self.recent.maxlen:
             self.recent[0].forget()
         self.recent.append(node)
         self.call.nodes.append(node)
 
-    def _note_results(self, node: Node, result: Any) -> None:
+    def note_results(self, node: Node, result: Any) -> None:
         results = result if isinstance(result, list | tuple) else (result,)
         outputs = node.outputs = []
         for tensor in results:
             if isinstance(tensor, torch.Tensor):
-                type_, known = type_of(tensor), self._wires.get(id(tensor))
+                type_, known = type_of(tensor), self.known(tensor)
                 # An update in place leaves a tensor what it was: a weight stays that weight.
                 wire = Wire(node, len(outputs), type_)
-                is_new = known is None or not _is_same(known[1].type, type_)
-                if is_new or (node.named and known and known[1].value != wire.value):
+                is_new = known is None or not _is_same(known.type, type_)
+                if is_new or (node.named and known and known.value != wire.value):
                     self._tie(tensor, wire)
                 outputs.append(type_)
 
-    def _note_failure(self, error: BaseException, frame: Frame) -> None:
+    def note_failure(self, error: BaseException, frame: Frame) -> None:
         if self.failure is None or self.failure[0] is not error:
             self.failure = error, frame
             clash = rules.explain(frame.obj, error)
             annotate(error, code=clash.code, blame=clash.blame)
 
+    def has_noted(self, error: BaseException) -> bool:
+        return self.failure is not None and self.failure[0] in (error, error.__cause__)
+
     def note_raise(self, error: BaseException, module: nn.Module | None = None) -> None:
         """Make a node of an error that no operator raised, such as an `assert` or a module's own check."""
-        if self.failure is not None and self.failure[0] in (error, error.__cause__):
+        if self.has_noted(error):
             return
         node = Node("raise", self.call)
         node.sites = raising_sites(error.__traceback__)
@@ -235,9 +241,9 @@ class Recorder(TorchFunctionMode):
         if isinstance(module, nn.RNNBase):
             node.op = "rnn_module"
             node.args, node.kwargs = rules.recurrent_arguments(module, node, self.wire), {}
-        self._remember(node)
+        self.remember(node)
         frame = self.tracer.enter_node(node)
-        self._note_failure(error, frame)
+        self.note_failure(error, frame)
         self.tracer.leave(frame, error)
 
     def _enter_module(self, module: nn.Module, args: Sequence[Any]) -> None:
@@ -250,7 +256,7 @@ class Recorder(TorchFunctionMode):
     def open_module(
         self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], base: FrameType
     ) -> None:
-        caller, kind = self.call, type(module).__name__
+        caller, kind = self.call, private.class_name(module)
         if module not in self._paths:
             self.adopt(module, f"{caller.path}.{kind}" if caller.path else kind if self._open else "")
         node = Node("call", caller)
@@ -258,9 +264,9 @@ class Recorder(TorchFunctionMode):
         node.args = [self.abstract(argument) for argument in args]
         node.kwargs = {key: self.abstract(argument) for key, argument in kwargs.items()}
         path = self._paths[module]
-        call = Call(path or kind, path, type(module).forward, node, base)
+        call = Call(path or kind, path, private.forward_of(module), node, base)
         call.kind, node.name, node.callees = kind, call.name, (call,)
-        self._remember(node)
+        self.remember(node)
         # A model that is checked on its own is called from no line of the user's.
         outer = self.tracer.enter_node(node) if caller.name else None
         inner = self.tracer.enter_evaluator(call)
@@ -277,8 +283,8 @@ class Recorder(TorchFunctionMode):
         if error is not None:
             with private.no_function_modes():
                 self.note_raise(error, module)
-        elif known := self._wires.get(id(result)):
-            wire, node = known[1], self.call.node
+        elif wire := self.known(result):
+            node = self.call.node
             node.outputs, node.named = [wire.type], wire.node.named[wire.output : wire.output + 1]
         self.call.base, self.call = None, caller
         self.tracer.leave(inner, error)

@@ -33,6 +33,10 @@ def _owner(file: str) -> str:
     return "torch" if file.startswith(_TORCH) else "library" if Location(file).in_library else "user"
 
 
+def is_machinery(site: Site) -> bool:
+    return _owner(site[0].co_filename) == "machinery"
+
+
 def is_users(site: Site) -> bool:
     return _owner(site[0].co_filename) == "user"
 
@@ -61,7 +65,7 @@ def raising_sites(traceback: TracebackType | None) -> list[Site]:
     while traceback is not None:
         sites.append((traceback.tb_frame.f_code, traceback.tb_lasti))
         traceback = traceback.tb_next
-    sites = [site for site in reversed(sites) if _owner(site[0].co_filename) != "machinery"]
+    sites = [site for site in reversed(sites) if not is_machinery(site)]
     outer = [site for site in sites[1:] if is_outside_torch(site)]
     return (sites[:1] + outer)[:_MAX_SITES]
 
@@ -74,10 +78,14 @@ def locate(sites: Sequence[Site]) -> Location | None:
     return location
 
 
+def position_of(site: Site) -> tuple[int | None, ...]:
+    """The first and last line, and the first and last column in bytes."""
+    return next(itertools.islice(site[0].co_positions(), max(site[1], 0) // 2, None))
+
+
 def _span(site: Site, caller: Location | None) -> Location:
-    code, instruction = site
+    code, position = site[0], position_of(site)
     file = code.co_filename
-    position = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None))
     line, end_line, col, end_col = position
     linecache.checkcache(file)
     source = linecache.getlines(file)

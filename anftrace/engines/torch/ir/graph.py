@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -42,6 +42,9 @@ class Node:
     recorded: tuple[Location | None, str | None] | None = None  # an exported node's location and scope
     callees: Sequence[Call] = ()
     results: Sequence[Sequence[Wire]] = ()  # for each output of a `cond`, what its branches give
+    uses: Mapping[str, Location] = {}  # of a `raise`, where each of `kwargs` is written
+    sequence = -1  # in a real run, the number that autograd gives to the first gradient function made here
+    made: Callable[[], object] | None = None  # in a real run, a weak reference to its first result
 
     def __init__(self, op: str, call: Call | None) -> None:
         self.op = op
@@ -73,6 +76,7 @@ class Call:
         self.node = node or Node("call", None)  # holds the arguments, and where the call is written
         self.base = base  # the Python frame at which its nodes' sites end
         self.kind = ""  # a module's class
+        self.reads: dict[Site, Wire] = {}  # in a real run, whose shape each instruction has last read
         self.nodes: deque[Node] = deque(maxlen=_LISTED_NODES)
 
 

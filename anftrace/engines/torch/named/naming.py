@@ -17,7 +17,6 @@ import torch
 from anftrace import Value
 from anftrace.engines.torch import private, rules
 from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
-from anftrace.engines.torch.fakes.rehearsal import is_about_dtypes
 from anftrace.engines.torch.following.recorder import COMPOSITES
 from anftrace.engines.torch.following.sites import live_sites
 from anftrace.engines.torch.ir.graph import Call, Node, Wire, integers_in
@@ -64,7 +63,7 @@ class NamingRecorder(MeasuringRecorder):
             with unheard():
                 result = super().execute(node, func, args, kwargs)
         except Exception as error:
-            self.route.is_doomed = is_about_dtypes(error) or not self._has_names(node)
+            self.route.is_doomed = rules.is_about_dtypes(error) or not self._has_names(node)
             try:
                 self._apply_rule(node, args)
             except Clash:

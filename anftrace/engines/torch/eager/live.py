@@ -1,0 +1,160 @@
+"""The recorder of a real run. It keeps raw data, since a small operator takes only a microsecond or two."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from anftrace import Frame, Tracer, annotate
+from anftrace.engines.torch import private, rules
+from anftrace.engines.torch.eager.reading import ReadingAdapter
+from anftrace.engines.torch.following.recorder import COMPOSITES, PLAIN, QUERIES, VIEWS, Recorder
+from anftrace.engines.torch.following.sites import live_sites
+from anftrace.engines.torch.ir.graph import Call, Node, Wire
+
+Listener = Callable[[Node, Sequence[Any], Mapping[str, Any], Any], None]
+"""Is told of an operator that has run: its node, arguments, keywords and result."""
+
+_REMEMBERED_NODES = 4096  # more than one step of a large model needs, and a few megabytes
+_READS = {"shape", "size", "__len__"}
+_UNRECORDED = {*QUERIES, "__set__", "__hash__", "_set_grad_enabled"} - _READS
+_ORDINARY = {torch.Tensor, nn.Parameter}  # Other tensors may have sizes that can't be compared.
+_FAILURE = "_anftrace_torch_failure"
+_NO_KEYWORDS: dict[str, Any] = {}
+_new = tuple.__new__
+_is_compiling = torch.compiler.is_compiling
+
+
+class Failure:
+    """Where an error was raised. It is kept on the error, so that a caught one frees its tensors."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.args: Sequence[Any] = ()  # the real ones, if an operator raised it
+        self.kwargs: Mapping[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # It stays behind when the error goes to another process.
+
+
+def failure_of(error: BaseException | None) -> Failure | None:
+    return vars(error).get(_FAILURE) if error else None
+
+
+class LiveRecorder(Recorder):
+    def __init__(self, root: Call) -> None:
+        super().__init__(root, _REMEMBERED_NODES)
+        self.tracer = Tracer(ReadingAdapter(), name="torch")
+        self.listeners: dict[str, list[Listener]] = {}  # by operator
+        self.is_paused = False  # until it is set back, or a module is called
+        self._most_wires = 4 * _REMEMBERED_NODES
+
+    def is_following(self) -> bool:
+        # An exporter or a tracer would take what we read of a tensor for part of the model.
+        return not (_is_compiling() or private.is_jit_tracing()) and Recorder.is_following(self)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or _NO_KEYWORDS
+        if self.is_paused or _is_compiling():
+            return func(*args, **kwargs)
+        name = getattr(func, "__name__", "call")
+        if name == "__get__":
+            name = getattr(func.__self__, "__name__", "")
+            if name != "shape" and name not in VIEWS:
+                return func(*args)
+        if name in _UNRECORDED or not self.is_following():
+            return func(*args, **kwargs)
+        call, caller = self.call, sys._getframe(1)
+        if name in _READS and len(args) == 1 + (name == "size" and len(args) == 2 and type(args[1]) is int):
+            if name == "__len__":
+                [site] = live_sites(caller, call.base)[:1] or [(caller.f_code, 0)]
+            else:
+                site = caller.f_code, caller.f_lasti
+            call.reads[site] = self.wire(args[0])
+            return func(*args, **kwargs)
+        node = Node(name, call)
+        node.sites, node.sequence = live_sites(caller, call.base), private.next_sequence()
+        node.args = [item if type(item) in PLAIN else self.abstract(item) for item in args]
+        if kwargs:
+            node.kwargs = {key: self.abstract(item) for key, item in kwargs.items()}
+        self.remember(node)
+        with self.tracer.enter_node(node) as frame:
+            try:
+                if name == "cond" and isinstance(func, private.HigherOrderOperator):
+                    result = self.cond(node, *args)
+                else:
+                    result = (self._inside(func, types) if name in COMPOSITES else func)(*args, **kwargs)
+            except Exception as error:
+                if not failure_of(error):
+                    self.note_failure(error, frame)
+                    vars(vars(error)[_FAILURE]).update(args=args, kwargs=kwargs)
+                raise
+        if type(result) is torch.Tensor and not result.is_nested and self.known(result) is None:
+            type_, node.made = (result.dtype, result.shape), weakref.ref(result)
+            node.outputs = (type_,)
+            self._wires[id(result)] = node.made, _new(Wire, (node, 0, type_))
+        else:
+            self.note_results(node, result)
+        for listener in self.listeners.get(name, ()):
+            listener(node, args, kwargs, result)
+        return result
+
+    def abstract(self, value: Any, depth: int = 0) -> Any:
+        if type(value) in _ORDINARY:
+            entry: Any = self._wires.get(id(value))
+            if (
+                entry
+                and entry[0]() is value
+                and not value.is_nested
+                and entry[1][2] == (value.dtype, value.shape)
+            ):
+                return entry[1]
+        return super().abstract(value, depth)
+
+    def remember(self, node: Node) -> None:
+        recent = self.recent
+        if len(recent) == _REMEMBERED_NODES:
+            oldest = recent[0]
+            # What a script made once and still holds, such as its data, keeps its story.
+            if oldest.call is not self.root or oldest.made is None or oldest.made() is None:
+                oldest.forget()
+            if len(self._wires) > self._most_wires:
+                self._wires = {key: entry for key, entry in self._wires.items() if entry[0]() is not None}
+                self._most_wires = max(2 * len(self._wires), 4 * _REMEMBERED_NODES)
+        recent.append(node)
+        self.call.nodes.append(node)
+
+    def has_noted(self, error: BaseException) -> bool:
+        return bool(failure_of(error) or failure_of(error.__cause__))
+
+    def note_failure(self, error: BaseException, frame: Frame) -> None:
+        vars(error)[_FAILURE] = Failure(frame.obj)
+        clash = rules.explain(frame.obj, error)
+        annotate(error, code=clash.code, blame=clash.blame)
+
+    def open_module(
+        self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], base: FrameType
+    ) -> None:
+        self.is_paused = False
+        if not self._open and module not in self._paths:
+            self.adopt(_owner_of(module, base), renames=True)
+        super().open_module(module, args, kwargs, base)
+
+
+def _owner_of(module: nn.Module, frame: FrameType | None) -> nn.Module:
+    """The model that a layer belongs to, where a method other than `forward` calls it, as Lightning's do."""
+    while frame and (frame := frame.f_back):
+        if frame.f_code.co_argcount and frame.f_code.co_varnames[0] == "self":
+            owner = frame.f_locals.get("self")
+            if not isinstance(owner, nn.Module):
+                break
+            module = owner if any(part is module for part in owner.modules()) else module
+    return module

@@ -1,0 +1,39 @@
+"""PyTorch's own optimizers make most of a small step's calls, and none of them is the user's."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from anftrace.engines.torch.eager.witness import Witness
+from anftrace.engines.torch.following.sites import live_sites
+from anftrace.engines.torch.ir.graph import Node
+
+STEP = "optimizer.step"  # the one node that stands for a whole step
+
+
+class Optimizers(Witness):
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after):
+            yield
+
+    def _before(self, optimizer: Optimizer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        recorder = self.recorder
+        if recorder.is_following():
+            node = Node(STEP, recorder.call)
+            node.sites = live_sites(sys._getframe(1), recorder.call.base)
+            recorder.remember(node)
+            has_closure = any(map(callable, (*args, *kwargs.values())))
+            recorder.is_paused = type(optimizer).__module__.startswith("torch.optim") and not has_closure
+
+    def _after(self, *_: object) -> None:
+        self.recorder.is_paused = False

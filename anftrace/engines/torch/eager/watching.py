@@ -1,0 +1,120 @@
+"""Watching a real run, and explaining the error that escapes from it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Self
+
+from anftrace import Diagnostic, Report, annotate, capture
+from anftrace.engines.torch import private, rules
+from anftrace.engines.torch.eager.checks import OwnChecks
+from anftrace.engines.torch.eager.live import Failure, LiveRecorder, failure_of
+from anftrace.engines.torch.eager.optimizers import Optimizers
+from anftrace.engines.torch.eager.reading import follow_sizes
+from anftrace.engines.torch.eager.witness import Finding, Witness
+from anftrace.engines.torch.following.sites import is_users, live_sites, position_of, raising_sites
+from anftrace.engines.torch.ir.graph import Call, Node
+
+# Each may change what those before it have said.
+_WITNESSES: tuple[type[Witness], ...] = (
+    Optimizers,
+    OwnChecks,
+)
+_EXPLAINED = "_anftrace_torch_explained"
+
+
+class Watch:
+    """A `with` block that follows this thread. It may be entered again, and remembers the earlier blocks.
+
+    `name` stands first on a report's stack, and call sites end at the frame `base`.
+    """
+
+    def __init__(self, name: str = "<module>", base: FrameType | None = None) -> None:
+        self.recorder = LiveRecorder(Call(name, None, None, None, base))
+        self._witnesses = [kind(self.recorder, self._warn) for kind in _WITNESSES]
+        self._blocks: list[contextlib.ExitStack] = []
+        self._warnings: list[Diagnostic] = []
+        self._warned: set[object] = set()
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as block:
+            for witness in self._witnesses:
+                block.enter_context(witness.watching())
+            block.enter_context(self.recorder.following())
+            warnings.showwarning = _at_the_callers_line(warnings.showwarning)  # `following` sets it back.
+            self._blocks.append(block.pop_all())
+        self.recorder.is_paused = False
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._blocks.pop().close()
+
+    def explain(self, error: BaseException, *, always: bool = False) -> None:
+        """Make `capture(error)` give the whole story. Unless `always`, only if tensors are in play."""
+        if not isinstance(error, Exception) or _EXPLAINED in vars(error):
+            return
+        self.recorder.is_paused = False
+        # The user's error must come out, whatever happens to its report.
+        with contextlib.suppress(Exception), private.no_function_modes():
+            if finding := self._finding(error, always):
+                annotate(error, diagnostic=finding.diagnostic(self.recorder.tracer))
+                vars(error)[_EXPLAINED] = True
+
+    def warnings(self) -> Report:
+        """Those that were found since the last call."""
+        found, self._warnings = self._warnings, []
+        return Report(tuple(found))
+
+    def _finding(self, error: BaseException, always: bool) -> Finding | None:
+        cause = error
+        while not failure_of(cause) and cause.__cause__ and cause.__cause__ is not error:
+            cause = cause.__cause__
+        failure = failure_of(cause)
+        if failure is None:
+            if any(diagnostic.node for diagnostic in capture(error).diagnostics):  # another engine's
+                return None
+            cause, failure = error, Failure(Node("raise", self.recorder.root))
+            failure.node.sites = raising_sites(error.__traceback__)
+        node = failure.node
+        follow_sizes(node)
+        clash = rules.explain(node, cause)
+        finding = Finding(node, str(cause).strip() or type(cause).__name__, clash.code, clash.blame)
+        if rules.first_line(cause) not in str(clash) and node.op != "raise":
+            finding.notes.append(str(clash))
+        if cause is not error:
+            finding.notes.append(f"raised again as {type(error).__name__}: {rules.first_line(error)}")
+        for witness in self._witnesses:
+            with contextlib.suppress(Exception):
+                witness.explain(cause, failure, finding)
+        is_bare = finding.node is node and node.op == "raise" and not (node.operands or finding.notes)
+        return None if is_bare and node.call is self.recorder.root and not always else finding
+
+    def _warn(self, finding: Finding) -> None:
+        """Once for each line of the user's."""
+        call, sites = finding.node.call, list(finding.node.sites)
+        while call and not any(map(is_users, sites)):
+            sites, call = [*sites, *call.node.sites], call.node.call
+        place = finding.code, next(filter(is_users, sites), tuple(sites))
+        if place not in self._warned:
+            self._warned.add(place)
+            finding.severity = "warning"
+            self._warnings.append(finding.diagnostic(self.recorder.tracer))
+
+
+def _at_the_callers_line(show: Callable[..., None]) -> Any:
+    """An operator's warning names the line that calls it, which would be ours."""
+    ours = LiveRecorder.__torch_function__.__code__
+
+    def shown(message: Any, category: Any, filename: str, lineno: int, *rest: Any, **more: Any) -> None:
+        frame: FrameType | None = sys._getframe()
+        while filename == ours.co_filename and frame and frame.f_code is not ours:
+            frame = frame.f_back
+        for site in live_sites(frame, None)[:1] if filename == ours.co_filename else ():
+            filename, lineno = site[0].co_filename, position_of(site)[0] or 0
+        show(message, category, filename, lineno, *rest, **more)
+
+    return shown
