@@ -1,4 +1,9 @@
-"""A debug tracer for type and shape inference: where it failed, under which calls, and why."""
+"""A debug tracer for type and shape inference: where it failed, under which calls, and why.
+
+PYTEST_DONT_REWRITE: or pytest, which has a plugin of ours, warns if it starts after we were imported.
+"""
+
+import importlib
 
 from anftrace.info.errors import InputError, TraceWarning
 from anftrace.info.location import Location, SourceLineTip
@@ -47,3 +52,12 @@ __all__ = [
     "stack",
     "to_graphviz",
 ]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext anftrace`."""
+    importlib.import_module("anftrace.integrations.ipython").load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    importlib.import_module("anftrace.integrations.ipython").unload(shell)

@@ -4,9 +4,10 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from anftrace import InputError
+from anftrace.cli import commands
 from anftrace.cli.arguments import parser
 from anftrace.cli.output import listening
 
@@ -14,8 +15,20 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    with contextlib.ExitStack() as sinks:
+        outcome = _command(argv, sinks)
+        # A script's signals, errors and exit code are its own.
+        return outcome() if callable(outcome) else outcome
+
+
+def _command(argv: Sequence[str] | None, sinks: contextlib.ExitStack) -> int | Callable[[], int]:
+    """An exit code; or for `run`, the script that is ready to start."""
     try:
         arguments = parser().parse_args(argv)
+        if arguments.run is commands.run:
+            script: Callable[[], int] = commands.run(arguments)
+            sinks.enter_context(listening(arguments))
+            return script
         with _terminated_cleanly(), listening(arguments):
             status: int = arguments.run(arguments)
         return status

@@ -33,6 +33,21 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("--trace", metavar="FILE", help="write a Chrome trace of the inference")
     check.set_defaults(run=commands.check)
 
+    run = subcommands.add_parser(
+        "run",
+        help="run a Python script, and explain its failure",
+        usage="%(prog)s [-o FILE]... [--after] (SCRIPT | -m MODULE) [ARG]...",
+        epilog="The exit status is the script's.",
+        allow_abbrev=False,  # The script's own flags must not be taken for short forms of ours.
+    )
+    run.add_argument(
+        "program", metavar="SCRIPT", nargs=argparse.REMAINDER, help="the script; all that follows is its own"
+    )
+    run.add_argument("-m", action="store_true", dest="is_module", help="run a module, as python -m does")
+    run.add_argument("--after", action="store_true", help="record nothing, and explain from the traceback")
+    _add_files(run)
+    run.set_defaults(run=commands.run)
+
     draw = subcommands.add_parser("draw", help="draw or list a model's graph, with its inferred types")
     _add_target(draw)
     draw.add_argument(
@@ -96,6 +111,10 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
 
 def _add_outputs(command: argparse.ArgumentParser) -> None:
     command.add_argument("--format", choices=("text", "json"), default="text", help="what to print")
+    _add_files(command)
+
+
+def _add_files(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "-o", "--output", metavar="FILE", action="append", dest="outputs", default=[],
         help="also write .txt, .json, .ir, .dot, .svg, .png or .pdf; repeat it",

@@ -38,6 +38,23 @@ def check(arguments: Namespace) -> int:
     return int(report.verdict == "error" or (arguments.strict and has_doubts))
 
 
+def run(arguments: Namespace) -> Callable[[], int]:
+    """Gives what runs the script, to be called where none of our handlers stands in its way."""
+    from anftrace.integrations import script
+
+    words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not words:
+        raise InputError("name a script, or a module after -m; see `anftrace run --help`")
+    arguments.target, *rest = words
+    return script.run(
+        arguments.target,
+        rest,
+        is_module=arguments.is_module,
+        outputs=arguments.outputs,
+        after=arguments.after,
+    )
+
+
 def draw(arguments: Namespace) -> int:
     return _finish(_run(checking.snapshot, arguments, around=arguments.around), arguments)
 

@@ -1,0 +1,114 @@
+"""Explaining a failure that nothing recorded, from the variables that its traceback still holds."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import FrameType
+
+import torch
+from torch import nn
+
+from anftrace import Collector, Diagnostic, Report, Tracer, Value, checking
+from anftrace._support.tracebacks import parse_traceback
+from anftrace.engines.torch.eager.remains import Remains, RemainsAdapter, remains_of
+from anftrace.engines.torch.job import TorchJob
+
+_MODULE_CALL = nn.Module.__call__.__code__
+_MOST_RERUNS = 3
+_WATCH_IT = "watch a run, with `anftrace run` or `%load_ext anftrace`, to see further"
+
+
+def explain(error: Exception) -> Report:
+    """The report is empty if no tensor had a part in the error."""
+    frames = remains_of(error)
+    calls = [index for index, each in enumerate(frames) if each.frame.f_code is _MODULE_CALL]
+    # The outermost module sees furthest back. An inner one may get past what depends on data.
+    for index in [*calls[:1], *calls[1:][1 - _MOST_RERUNS :]]:
+        with _entered([each for each in frames[:index] if each.is_users]):
+            fault = _rerun(frames[index].frame)
+        if fault and _is_the_same_failure(fault, error, frames):
+            if fault.node and fault.node.op == "raise":  # A check of the code's own: its variables say more.
+                return _tensors_in_play(error, frames, [])
+            module = type(frames[index].frame.f_locals["self"]).__name__
+            note = (
+                f"nothing was recorded: `{module}` was run again on fake tensors, "
+                f"so where its arguments came from is not known; {_WATCH_IT}"
+            )
+            return Report((replace(fault, notes=(*fault.notes, note)),))
+    notes = ["a second run, on fake tensors, did not fail in the same way"] if calls else []
+    if any(each.frame.f_code is torch.autograd.backward.__code__ for each in frames):
+        notes.append("it failed in the backward pass, and the forward line at fault is not known")
+    return _tensors_in_play(error, frames, notes)
+
+
+class _SameCall(TorchJob):
+    """A module with the very arguments that it was called with. A text among them is no spec."""
+
+    def __init__(self, call: FrameType) -> None:
+        variables = call.f_locals
+        super().__init__(variables["self"])
+        self._specs = [*((None, argument) for argument in variables["args"]), *variables["kwargs"].items()]
+
+    def bind(self, inputs: checking.Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
+        return self.match(self._specs)
+
+
+def _rerun(call: FrameType) -> Diagnostic | None:
+    with (
+        contextlib.suppress(Exception),  # Whatever stops it, the tensors in play can still be shown.
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return next((d for d in checking.check(_SameCall(call)).diagnostics if d.severity == "error"), None)
+    return None
+
+
+def _is_the_same_failure(fault: Diagnostic, error: Exception, frames: Sequence[Remains]) -> bool:
+    """Other values, or an `autocast` that has ended, could make a second run fail somewhere else."""
+    places = [*(call.location for call in fault.stack), fault.node.location if fault.node else None]
+    found = set()
+    for place in places:
+        while place is not None:
+            found.add((place.file, place.line))
+            place = place.caller
+    # `torch.compile` fails before `forward` runs, and quotes the line in its message.
+    quoted = parse_traceback(str(error).partition("from user code:")[2])
+    lines = [quoted] if quoted else [each.location for each in frames if each.is_users][-1:]
+    modules = [each.frame.f_locals["self"] for each in frames if each.frame.f_code is _MODULE_CALL]
+    # The layers of a `Sequential` all fail on one line.
+    paths = {path for outer in modules for path, inner in outer.named_modules() if inner is modules[-1]}
+    is_same_layer = bool(quoted) or (fault.node is not None and (fault.node.scope or "") in paths)
+    return is_same_layer and all(line and (line.file, line.line) in found for line in lines)
+
+
+def _tensors_in_play(error: Exception, frames: Sequence[Remains], unseen: list[str]) -> Report:
+    users = [index for index, each in enumerate(frames) if each.is_users]
+    if not users:
+        return Report()
+    failing = frames[users[-1]]
+    failing.find_tensors(below=frames[users[-1] + 1 :])
+    if not failing.tensors:
+        return Report()
+    notes = [*unseen, f"nothing was recorded, so where these tensors came from is not known; {_WATCH_IT}"]
+    if frames[-1] is not failing and (raised := frames[-1].location):
+        notes.insert(0, f"raised in `{raised.function}`, of `{frames[-1].frame.f_globals.get('__name__')}`")
+    collector = Collector()
+    with _entered([frames[index] for index in users]):
+        collector.add(str(error).strip() or type(error).__name__, code=type(error).__name__, notes=notes)
+    return collector.report()
+
+
+@contextlib.contextmanager
+def _entered(frames: Sequence[Remains]) -> Iterator[None]:
+    """Put Python's frames on the inference stack."""
+    tracer = Tracer(RemainsAdapter(), name="torch")
+    with contextlib.ExitStack() as stack:
+        for frame in frames:
+            stack.enter_context(tracer.enter_evaluator(frame.frame.f_code))
+            stack.enter_context(tracer.enter_node(frame))
+        yield
