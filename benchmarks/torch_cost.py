@@ -1,4 +1,4 @@
-"""A 12-layer BERT: `check` beside a bare fake-tensor forward, and `trace()` beside a plain step."""
+"""`check` beside a bare fake-tensor forward, and `trace()` beside a plain step."""
 
 import contextlib
 import time
@@ -22,8 +22,26 @@ def compare(title: str, ours: Callable[[], object], peer: Callable[[], object], 
     print(f"{title}: {best[0] * 1000:.0f} ms against {best[1] * 1000:.0f} ms, {best[0] / best[1]:.2f} times")
 
 
+def small_steps() -> None:
+    """Where each operator takes microseconds, so that recording it shows most."""
+    model = torch.nn.Sequential(torch.nn.Linear(20, 64), torch.nn.ReLU(), torch.nn.Linear(64, 5))
+    optimizer, criterion = torch.optim.Adam(model.parameters()), torch.nn.CrossEntropyLoss()
+    rows, labels = torch.randn(32, 20), torch.randint(5, (32,))
+
+    def steps(context: contextlib.AbstractContextManager[None]) -> None:
+        with context:
+            for _ in range(500):
+                optimizer.zero_grad()
+                criterion(model(rows), labels).backward()
+                optimizer.step()
+
+    plain = contextlib.nullcontext()
+    compare("a small MLP's Adam steps, traced / plain", lambda: steps(trace()), lambda: steps(plain), 7)
+
+
 def main() -> None:
     torch.set_num_threads(1)
+    small_steps()
     model = transformers.BertModel(transformers.BertConfig()).eval()
     ids = torch.ones(2, 64, dtype=torch.int64)
 

@@ -27,6 +27,7 @@ _UNRECORDED = {*QUERIES, "__set__", "__hash__", "_set_grad_enabled"} - _READS
 _ORDINARY = {torch.Tensor, nn.Parameter}  # Other tensors may have sizes that can't be compared.
 _FAILURE = "_anftrace_torch_failure"
 _NO_KEYWORDS: dict[str, Any] = {}
+_NO_ENTRY = (None, None)
 _new = tuple.__new__
 _is_compiling = torch.compiler.is_compiling
 
@@ -53,7 +54,7 @@ class LiveRecorder(Recorder):
         self.tracer = Tracer(ReadingAdapter(), name="torch")
         self.listeners: dict[str, list[Listener]] = {}  # by operator
         self.is_paused = False  # until it is set back, or a module is called
-        self._most_wires = 4 * _REMEMBERED_NODES
+        self._most_wires = 2 * _REMEMBERED_NODES
 
     def is_following(self) -> bool:
         # An exporter or a tracer would take what we read of a tensor for part of the model.
@@ -99,8 +100,8 @@ class LiveRecorder(Recorder):
                 raise
         if type(result) is torch.Tensor and not result.is_nested and self.known(result) is None:
             type_, node.made = (result.dtype, result.shape), weakref.ref(result)
-            node.outputs = (type_,)
-            self._wires[id(result)] = node.made, _new(Wire, (node, 0, type_))
+            node.outputs, node.made_id = (type_,), id(result)
+            self._wires[node.made_id] = node.made, _new(Wire, (node, 0, type_))
         else:
             self.note_results(node, result)
         for listener in self.listeners.get(name, ()):
@@ -123,12 +124,15 @@ class LiveRecorder(Recorder):
         recent = self.recent
         if len(recent) == _REMEMBERED_NODES:
             oldest = recent[0]
+            is_alive = oldest.made is not None and oldest.made() is not None
             # What a script made once and still holds, such as its data, keeps its story.
-            if oldest.call is not self.root or oldest.made is None or oldest.made() is None:
+            if not is_alive or oldest.call is not self.root:
                 oldest.forget()
-            if len(self._wires) > self._most_wires:
+            if not is_alive and self._wires.get(oldest.made_id, _NO_ENTRY)[0] is oldest.made:
+                self._wires.pop(oldest.made_id, None)
+            if len(self._wires) > self._most_wires:  # Weights, inputs and tuples of results leave entries too.
                 self._wires = {key: entry for key, entry in self._wires.items() if entry[0]() is not None}
-                self._most_wires = max(2 * len(self._wires), 4 * _REMEMBERED_NODES)
+                self._most_wires = 2 * (len(self._wires) + _REMEMBERED_NODES)
         recent.append(node)
         self.call.nodes.append(node)
 

@@ -45,6 +45,7 @@ class Node:
     uses: Mapping[str, Location] = {}  # of a `raise`, where each of `kwargs` is written
     sequence = -1  # in a real run, the number that autograd gives to the first gradient function made here
     made: Callable[[], object] | None = None  # in a real run, a weak reference to its first result
+    made_id = 0  # and the `id` of that
 
     def __init__(self, op: str, call: Call | None) -> None:
         self.op = op
