@@ -1,5 +1,6 @@
 """Every private name of PyTorch's that we use. A test fails when one moves."""
 
+import functools
 import operator
 import sys
 from types import FrameType
@@ -42,10 +43,21 @@ __all__ = [
 ]
 
 assume: Any = torch._check
+mode_count = torch._C._len_torch_function_stack
+mode_at = torch._C._get_function_stack_at
+pop_mode, push_mode = torch._C._pop_torch_function_stack, torch._C._push_on_torch_function_stack
+BOOKKEEPING = {
+    "_set_grad_enabled",
+    "_record_function_enter_new",
+    "_record_function_exit",
+    "_record_function_exit._RecordFunction",
+}
+is_exporting = functools.partial(getattr, torch.compiler, "_is_compiling_flag")
 is_jit_tracing = torch._C._is_tracing
 next_sequence = torch._C._autograd._get_sequence_nr
 version = operator.attrgetter("_version")
-own_tensors = operator.attrgetter("_parameters", "_buffers")
+TENSOR_TABLES = ("_parameters", "_buffers")
+own_tensors = operator.attrgetter(*TENSOR_TABLES)
 COMPILED = "_orig_mod"  # where a compiled module keeps the original
 ALL_TRUE = "_is_all_true"  # how distributions validate their arguments
 PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
@@ -86,10 +98,10 @@ def is_autograd_plain() -> bool:
     )
 
 
-def hooked_call() -> tuple[FrameType, dict[str, Any]]:
-    """From a global pre-hook, which is given no keywords: the frame that calls `forward`, and those."""
-    frame = sys._getframe(2)
-    return frame, frame.f_locals.get("kwargs", {})
+def hooked_keywords(caller: FrameType) -> dict[str, Any]:
+    """A global pre-hook is given no keywords, but the frame that calls it has them."""
+    keywords: dict[str, Any] = caller.f_locals.get("kwargs", {})
+    return keywords
 
 
 def hooked_error() -> BaseException | None:

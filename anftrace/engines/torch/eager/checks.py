@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from anftrace import Facet, Location
+from anftrace.engines.torch import private
 from anftrace.engines.torch.eager.live import Failure
 from anftrace.engines.torch.eager.reading import SizeReader
 from anftrace.engines.torch.eager.source import enclosing, span_of
@@ -83,7 +84,7 @@ def _looked_up(syntax: ast.AST, variables: dict[str, Any]) -> Any:
             return dict.get(items, key)
         case ast.Attribute(owner, name):
             own = getattr(_looked_up(owner, variables), "__dict__", {})
-            holders: Sequence[Any] = [own, own.get("_parameters", {}), own.get("_buffers", {})]
+            holders: Sequence[Any] = [own, *(own.get(table, {}) for table in private.TENSOR_TABLES)]
             return next((holder[name] for holder in holders if name in holder), None)
     return None
 

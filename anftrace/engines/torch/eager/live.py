@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -22,14 +23,16 @@ Listener = Callable[[Node, Sequence[Any], Mapping[str, Any], Any], None]
 """Is told of an operator that has run: its node, arguments, keywords and result."""
 
 _REMEMBERED_NODES = 4096  # more than one step of a large model needs, and a few megabytes
+_REMEMBERED_STEPS = 4
+_FORGOTTEN_AT_ONCE = 16
 _READS = {"shape", "size", "__len__"}
-_UNRECORDED = {*QUERIES, "__set__", "__hash__", "_set_grad_enabled"} - _READS
+_UNRECORDED = {*QUERIES, "__set__", "__hash__", *private.BOOKKEEPING} - _READS
 _ORDINARY = {torch.Tensor, nn.Parameter}  # Other tensors may have sizes that can't be compared.
-_FAILURE = "_anftrace_torch_failure"
+_FAILURE = "anftrace: failure"  # a key that no attribute can have
 _NO_KEYWORDS: dict[str, Any] = {}
 _NO_ENTRY = (None, None)
 _new = tuple.__new__
-_is_compiling = torch.compiler.is_compiling
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
 class Failure:
@@ -53,18 +56,34 @@ class LiveRecorder(Recorder):
         super().__init__(root, _REMEMBERED_NODES)
         self.tracer = Tracer(ReadingAdapter(), name="torch")
         self.listeners: dict[str, list[Listener]] = {}  # by operator
-        self.is_paused = False  # until it is set back, or a module is called
+        self._paused_above: int | None = None  # while paused, how many other modes were in force
         self._most_wires = 2 * _REMEMBERED_NODES
+        self._step_ends: deque[Node] = deque()
 
     def is_following(self) -> bool:
         # An exporter or a tracer would take what we read of a tensor for part of the model.
-        return not (_is_compiling() or private.is_jit_tracing()) and Recorder.is_following(self)
+        return not (private.is_exporting() or private.is_jit_tracing()) and Recorder.is_following(self)
+
+    def pause(self) -> None:
+        """Get out of PyTorch's way, until `resume` or the next module. Even passing calls on is slow."""
+        if (count := private.mode_count()) and private.mode_at(count - 1) is self:
+            private.pop_mode()
+            self._paused_above = count - 1
+
+    def resume(self) -> None:
+        if self._paused_above == private.mode_count():
+            private.push_mode(self)
+            self._paused_above = None
+
+    def __exit__(self, *exception: Any) -> None:
+        self.resume()
+        super().__exit__(*exception)  # type: ignore[no-untyped-call]
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
-        if self.is_paused or _is_compiling():
+        if _is_dynamo_compiling():
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "call")
         if name == "__get__":
@@ -85,7 +104,9 @@ class LiveRecorder(Recorder):
         node.sites, node.sequence = live_sites(caller, call.base), private.next_sequence()
         node.args = [item if type(item) in PLAIN else self.abstract(item) for item in args]
         if kwargs:
-            node.kwargs = {key: self.abstract(item) for key, item in kwargs.items()}
+            node.kwargs = {
+                k: item if type(item) in PLAIN else self.abstract(item) for k, item in kwargs.items()
+            }
         self.remember(node)
         with self.tracer.enter_node(node) as frame:
             try:
@@ -121,20 +142,30 @@ class LiveRecorder(Recorder):
         return super().abstract(value, depth)
 
     def remember(self, node: Node) -> None:
-        recent = self.recent
-        if len(recent) == _REMEMBERED_NODES:
-            oldest = recent[0]
-            is_alive = oldest.made is not None and oldest.made() is not None
-            # What a script made once and still holds, such as its data, keeps its story.
-            if not is_alive or oldest.call is not self.root:
-                oldest.forget()
-            if not is_alive and self._wires.get(oldest.made_id, _NO_ENTRY)[0] is oldest.made:
-                self._wires.pop(oldest.made_id, None)
-            if len(self._wires) > self._most_wires:  # Weights, inputs and tuples of results leave entries too.
-                self._wires = {key: entry for key, entry in self._wires.items() if entry[0]() is not None}
-                self._most_wires = 2 * (len(self._wires) + _REMEMBERED_NODES)
-        recent.append(node)
+        if len(self.recent) == _REMEMBERED_NODES:
+            self._forget(_FORGOTTEN_AT_ONCE)
+        self.recent.append(node)
         self.call.nodes.append(node)
+
+    def end_step(self) -> None:
+        """Keep only the last few steps of a training loop. Small ones then stay in the processor's cache."""
+        self._step_ends.append(self.recent[-1])
+        if len(self._step_ends) > _REMEMBERED_STEPS and (end := self._step_ends.popleft()).call:
+            self._forget(self.recent.index(end) + 1)
+
+    def _forget(self, count: int) -> None:
+        wires = self._wires
+        for _ in range(count):
+            node = self.recent.popleft()
+            if node.made and node.made() is not None:
+                if node.call is self.root:  # What a script made once and still holds keeps its story.
+                    continue
+            elif node.made and wires.get(node.made_id, _NO_ENTRY)[0] is node.made:
+                del wires[node.made_id]
+            node.forget()
+        if len(wires) > self._most_wires:  # Weights, inputs and tuples of results leave entries too.
+            self._wires = {key: entry for key, entry in wires.items() if entry[0]() is not None}
+            self._most_wires = 2 * (len(self._wires) + _REMEMBERED_NODES)
 
     def has_noted(self, error: BaseException) -> bool:
         return bool(failure_of(error) or failure_of(error.__cause__))
@@ -144,13 +175,23 @@ class LiveRecorder(Recorder):
         clash = rules.explain(frame.obj, error)
         annotate(error, code=clash.code, blame=clash.blame)
 
-    def open_module(
-        self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], base: FrameType
-    ) -> None:
-        self.is_paused = False
-        if not self._open and module not in self._paths:
+    def meet_first(self, module: nn.Module, base: FrameType) -> None:
+        if self._open:
+            super().meet_first(module, base)
+        else:
             self.adopt(_owner_of(module, base), renames=True)
-        super().open_module(module, args, kwargs, base)
+
+    def enter_module(self, module: nn.Module, args: Sequence[Any]) -> None:
+        if _is_dynamo_compiling() or not self.is_following():
+            return
+        if self._paused_above is not None:  # An optimizer has failed, and the script goes on.
+            self.resume()
+        base, layer = sys._getframe(1), self._layers.get(module)
+        wires = list(map(self.known, args))
+        if layer and layer.arity == len(args) and None not in wires:  # Nothing need be asked of PyTorch.
+            return self.open_call(module, layer, wires, _NO_KEYWORDS, base)
+        with private.no_function_modes():
+            self.open_module(module, args, private.hooked_keywords(base), base)
 
 
 def _owner_of(module: nn.Module, frame: FrameType | None) -> nn.Module:

@@ -32,8 +32,11 @@ class Optimizers(Witness):
             node = Node(STEP, recorder.call)
             node.sites = live_sites(sys._getframe(1), recorder.call.base)
             recorder.remember(node)
+            recorder.end_step()
             has_closure = any(map(callable, (*args, *kwargs.values())))
-            recorder.is_paused = type(optimizer).__module__.startswith("torch.optim") and not has_closure
+            if type(optimizer).__module__.startswith("torch.optim") and not has_closure:
+                recorder.pause()
 
     def _after(self, *_: object) -> None:
-        self.recorder.is_paused = False
+        if self.recorder.is_following():
+            self.recorder.resume()

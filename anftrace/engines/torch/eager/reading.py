@@ -64,8 +64,8 @@ def follow_sizes(node: Node) -> None:
 class SizeReader:
     """Works out expressions where the first of `sites` stands. What it can't tell is None."""
 
-    def __init__(self, sites: Sequence[Site], call: Call) -> None:
-        self._sites, self._call, self._steps = sites, call, 0
+    def __init__(self, sites: Sequence[Site], call: Call, steps: int = 0) -> None:
+        self._sites, self._call, self._steps = sites, call, steps
         self.path = enclosing(sites[0])
 
     def matched(self, syntax: Any, real: Any) -> Any:
@@ -174,8 +174,7 @@ class SizeReader:
             call, sites = call.node.call, call.node.sites
         if not sites:
             return None
-        caller = SizeReader(sites, call)
-        caller._steps = self._steps
+        caller = SizeReader(sites, call, self._steps)
         names = [a.arg for a in (*function.args.posonlyargs, *function.args.args) if a.arg != "self"]
         match caller.path[-1:]:
             case [ast.Call(callee, written, keywords)] if is_module or ast.unparse(callee).endswith(

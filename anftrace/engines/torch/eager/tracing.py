@@ -12,7 +12,7 @@ from anftrace import explain, print_traceback
 from anftrace._support.files import Path
 from anftrace.engines.torch.eager.watching import Watch
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Trace:
@@ -35,7 +35,7 @@ class Trace:
             print_traceback(warnings)
         explain(dump=self._dump).__exit__(kind, error, traceback)
 
-    def __call__(self, function: _Function) -> _Function:
+    def __call__(self, function: Function) -> Function:
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise TypeError(
                 "trace() can't decorate a coroutine or a generator; use `with trace():` inside it"
@@ -46,4 +46,4 @@ class Trace:
             with Trace(self._dump, getattr(function, "__name__", "call")):
                 return function(*args, **kwargs)
 
-        return cast(_Function, traced)
+        return cast(Function, traced)

@@ -24,7 +24,7 @@ _WITNESSES: tuple[type[Witness], ...] = (
     Optimizers,
     OwnChecks,
 )
-_EXPLAINED = "_anftrace_torch_explained"
+_EXPLAINED = "anftrace: explained"
 
 
 class Watch:
@@ -47,7 +47,6 @@ class Watch:
             block.enter_context(self.recorder.following())
             warnings.showwarning = _at_the_callers_line(warnings.showwarning)  # `following` sets it back.
             self._blocks.append(block.pop_all())
-        self.recorder.is_paused = False
         return self
 
     def __exit__(self, *_: Any) -> None:
@@ -57,7 +56,7 @@ class Watch:
         """Make `capture(error)` give the whole story. Unless `always`, only if tensors are in play."""
         if not isinstance(error, Exception) or _EXPLAINED in vars(error):
             return
-        self.recorder.is_paused = False
+        self.recorder.resume()
         # The user's error must come out, whatever happens to its report.
         with contextlib.suppress(Exception), private.no_function_modes():
             if finding := self._finding(error, always):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import sys
 import threading
 import warnings
@@ -11,7 +12,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -37,6 +38,22 @@ _MAX_NESTING = 4
 _innermost: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
+class Layer(NamedTuple):
+    path: str
+    kind: str
+    forward: Any
+    arity: int | None  # of a `forward` that takes nothing but its plain parameters
+
+    @classmethod
+    def of(cls, module: nn.Module, path: str) -> Layer:
+        forward = private.forward_of(module)
+        code = getattr(forward, "__code__", None)
+        is_plain = code and not (code.co_kwonlyargcount or code.co_flags & inspect.CO_VARKEYWORDS)
+        return cls(
+            path, private.class_name(module), forward, code.co_argcount - 1 if code and is_plain else None
+        )
+
+
 class Recorder(TorchFunctionMode):
     """Follows this thread. Only the last `memory` nodes keep their operands, so memory stays flat."""
 
@@ -47,15 +64,15 @@ class Recorder(TorchFunctionMode):
         self.recent: deque[Node] = deque(maxlen=memory)
         self.failure: tuple[BaseException, Frame] | None = None
         self._wires: dict[int, tuple[weakref.ref[torch.Tensor], Wire]] = {}
-        self._paths: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
+        self._layers: weakref.WeakKeyDictionary[nn.Module, Layer] = weakref.WeakKeyDictionary()
         self._open: list[tuple[nn.Module, Call, Frame, Frame]] = []
         self._thread = threading.get_ident()
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(register_module_forward_pre_hook(self._enter_module))
-            stack.enter_context(register_module_forward_hook(self._leave_module, always_call=True))
+            stack.enter_context(register_module_forward_pre_hook(self.enter_module))
+            stack.enter_context(register_module_forward_hook(self.leave_module, always_call=True))
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")
             stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -167,11 +184,12 @@ class Recorder(TorchFunctionMode):
     def adopt(self, model: nn.Module, path: str = "", *, renames: bool = False) -> None:
         """Learn the names of a model's modules and weights. With `renames`, also of those that have one."""
         for name, module in model.named_modules(prefix=path):
-            if renames or module not in self._paths:
+            if renames or module not in self._layers:
                 self.meet(module, name.replace(private.COMPILED, "").replace("..", ".").strip("."))
 
     def meet(self, module: nn.Module, path: str) -> None:
-        is_renamed, self._paths[module] = module in self._paths, path
+        is_renamed = module in self._layers
+        self._layers[module] = Layer.of(module, path)
         for held in (*private.own_tensors(module), vars(module)):
             for key, tensor in held.items():
                 if type(tensor) in _NO_TENSORS or not isinstance(tensor, torch.Tensor):
@@ -246,25 +264,34 @@ class Recorder(TorchFunctionMode):
         self.note_failure(error, frame)
         self.tracer.leave(frame, error)
 
-    def _enter_module(self, module: nn.Module, args: Sequence[Any]) -> None:
+    def enter_module(self, module: nn.Module, args: Sequence[Any]) -> None:
         if torch.compiler.is_dynamo_compiling() or not self.is_following():
             return
-        base, kwargs = private.hooked_call()
+        base = sys._getframe(1)
         with private.no_function_modes():
-            self.open_module(module, args, kwargs, base)
+            self.open_module(module, args, private.hooked_keywords(base), base)
+
+    def meet_first(self, module: nn.Module, base: FrameType) -> None:
+        """Name a module that is called, and is no part of any that we know."""
+        path, kind = self.call.path, private.class_name(module)
+        self.adopt(module, f"{path}.{kind}" if path else kind if self._open else "")
 
     def open_module(
         self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], base: FrameType
     ) -> None:
-        caller, kind = self.call, private.class_name(module)
-        if module not in self._paths:
-            self.adopt(module, f"{caller.path}.{kind}" if caller.path else kind if self._open else "")
+        if module not in self._layers:
+            self.meet_first(module, base)
+        keywords = {key: self.abstract(argument) for key, argument in kwargs.items()}
+        self.open_call(module, self._layers[module], list(map(self.abstract, args)), keywords, base)
+
+    def open_call(
+        self, module: nn.Module, layer: Layer, args: Sequence[Any], kwargs: Mapping[str, Any], base: FrameType
+    ) -> None:
+        """With wires in place of tensors."""
+        caller, (path, kind, forward, _) = self.call, layer
         node = Node("call", caller)
-        node.sites = live_sites(base, caller.base)
-        node.args = [self.abstract(argument) for argument in args]
-        node.kwargs = {key: self.abstract(argument) for key, argument in kwargs.items()}
-        path = self._paths[module]
-        call = Call(path or kind, path, private.forward_of(module), node, base)
+        node.sites, node.args, node.kwargs = live_sites(base, caller.base), args, kwargs
+        call = Call(path or kind, path, forward, node, base)
         call.kind, node.name, node.callees = kind, call.name, (call,)
         self.remember(node)
         # A model that is checked on its own is called from no line of the user's.
@@ -273,10 +300,10 @@ class Recorder(TorchFunctionMode):
         self._open.append((module, caller, outer or inner, inner))
         self.call = call
 
-    def _leave_module(self, module: nn.Module, _args: Any, result: Any) -> None:
-        if torch.compiler.is_dynamo_compiling() or not self.is_following():
+    def leave_module(self, module: nn.Module, _args: Any, result: Any) -> None:
+        if torch.compiler.is_dynamo_compiling() or not self._open or self._open[-1][0] is not module:
             return
-        if not self._open or self._open[-1][0] is not module:
+        if not Recorder.is_following(self):
             return
         _, caller, outer, inner = self._open.pop()
         error = private.hooked_error()
@@ -285,7 +312,9 @@ class Recorder(TorchFunctionMode):
                 self.note_raise(error, module)
         elif wire := self.known(result):
             node = self.call.node
-            node.outputs, node.named = [wire.type], wire.node.named[wire.output : wire.output + 1]
+            node.outputs = [wire.type]
+            if wire.node.named:
+                node.named = wire.node.named[wire.output : wire.output + 1]
         self.call.base, self.call = None, caller
         self.tracer.leave(inner, error)
         if outer is not inner:

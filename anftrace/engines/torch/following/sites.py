@@ -26,7 +26,7 @@ _HANDOVER = handle_torch_function.__code__
 _MACHINERY = (contextlib.__file__, _HANDOVER.co_filename, torch.nn.modules.module.__file__)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.cache
 def _owner(file: str) -> str:
     if file.startswith(_OURS) or file in _MACHINERY:
         return "machinery"
@@ -48,14 +48,16 @@ def is_outside_torch(site: Site) -> bool:
 def live_sites(frame: FrameType | None, base: FrameType | None) -> list[Site]:
     """From `frame` outwards to `base`. PyTorch's frames and a library's wrappers count only if innermost."""
     sites: list[Site] = []
-    while frame is not None and frame is not base and len(sites) < _MAX_SITES:
+    while frame is not None and frame is not base:
         code = frame.f_code
         owner = _owner(code.co_filename)
         if owner == "machinery":
-            # The frame above is the operator itself, handing the call over to us.
-            frame = frame.f_back if code is _HANDOVER and frame.f_back else frame
+            if code is _HANDOVER:  # The frame above is the operator itself, handing the call over to us.
+                frame = frame.f_back or frame
         elif owner == "user" or not sites or (owner == "library" and "<locals>" not in code.co_qualname):
             sites.append((code, frame.f_lasti))
+            if len(sites) == _MAX_SITES:
+                break
         frame = frame.f_back
     return sites
 
@@ -108,10 +110,15 @@ def _positions(source: str) -> set[tuple[int | None, ...]]:
     """The span of every instruction that the source compiles to today."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            pending = [compile(source, "<source>", "exec", dont_inherit=True)]
+            tree = ast.parse(source)
+            pending = [compile(tree, "<source>", "exec", dont_inherit=True)]
     except (SyntaxError, ValueError):
         return set()
-    found: set[tuple[int | None, ...]] = set()
+    # pytest rewrites an `assert`, and gives the new instructions the span of the whole.
+    asserts = (syntax for syntax in ast.walk(tree) if isinstance(syntax, ast.Assert))
+    found: set[tuple[int | None, ...]] = {
+        (a.lineno, a.end_lineno, a.col_offset, a.end_col_offset) for a in asserts
+    }
     for code in pending:
         found.update(code.co_positions())
         pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]

@@ -58,7 +58,8 @@ class Node:
 
     def forget(self) -> None:
         """Let go of all that lies upstream."""
-        self.args, self.kwargs, self.callees, self.results, self.call = (), {}, (), (), None
+        self.args = self.callees = self.results = ()
+        self.kwargs, self.call = Node.kwargs, None
 
     @property
     def operands(self) -> list[Wire]:

@@ -105,7 +105,7 @@ def explain(node: Node, error: BaseException) -> Clash:
         with only_if(False), unheard():
             apply(node)
     except Clash as clash:
-        return clash
+        return clash.with_traceback(None)  # Its frames would hold the user's error, and so their tensors.
     if node.op == "raise":
         return Clash(first_line(error), code=type(error).__name__)
     return Clash(first_line(error), code=f"torch.{name}")
