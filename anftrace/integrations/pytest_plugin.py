@@ -30,13 +30,17 @@ class Plugin:
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
         return (yield from _watched(item))
 
-    # Outermost, so that `unittest` has handed over its error, and `xfail` has had its say.
+    # After `unittest` has handed over its error, and before pytest writes the traceback.
+    @pytest.hookimpl(specname="pytest_runtest_makereport")
+    def pytest_hide_our_frames(self, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo:
+            hide_our_frames(call.excinfo.value)
+
+    # Outermost, so that `xfail` has had its say.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if call.excinfo:
-            hide_our_frames(call.excinfo.value)
         result = yield
         explainer = item.stash.get(_EXPLAINER, None)
         if explainer is None:
