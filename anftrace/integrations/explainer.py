@@ -6,6 +6,7 @@ import contextlib
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from types import FrameType
@@ -38,7 +39,7 @@ class Explainer:
             except (ImportError, AttributeError):  # A `torch` that we don't know must still run.
                 return
             self._watch = self._watch or Watch(name=self._name, base=base)
-            stack.enter_context(self._watch)
+            stack.enter_context(_keeping_warning_filters(self._watch))
 
         with contextlib.ExitStack() as stack, when_imported("torch", start):
             yield
@@ -53,6 +54,17 @@ class Explainer:
     def warnings(self) -> Report:
         """Those found since the last call."""
         return self._watch.warnings() if self._watch else Report()
+
+
+@contextlib.contextmanager
+def _keeping_warning_filters(watch: Watch) -> Iterator[None]:
+    """A watch sets the filters back as it ends, but those that a cell sets are meant for later cells."""
+    with watch:
+        try:
+            yield
+        finally:
+            filters = warnings.filters
+    warnings.filters = filters
 
 
 def explain_afterwards(error: BaseException) -> Report:

@@ -10,25 +10,17 @@ from anftrace import Report, format_text
 from anftrace.integrations.explainer import Explainer, not_yet_shown
 from anftrace.integrations.tracebacks import hide_our_frames
 
-_EXPLAINER = pytest.StashKey[Explainer]()
-
 
 class Plugin:
     def __init__(self) -> None:
-        self._warnings: dict[str, str] = {}  # by where each points, so that a line is warned of once
+        self._explainer = Explainer("<test>")
+        self._warnings: dict[str, str] = {}  # by where each points, since several workers may find one
 
+    # Not around each test: a fixture's `with` block, open from one test to a later one, must nest in ours.
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        item.stash[_EXPLAINER] = Explainer(getattr(item, "originalname", item.name))
-        return (yield from _watched(item))
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        return (yield from _watched(item))
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
-        return (yield from _watched(item))
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        with self._explainer.watching():
+            return (yield)
 
     # After `unittest` has handed over its error, and before pytest writes the traceback.
     @pytest.hookimpl(specname="pytest_runtest_makereport")
@@ -39,21 +31,16 @@ class Plugin:
     # Outermost, so that `xfail` has had its say.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
+        self, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         result = yield
-        explainer = item.stash.get(_EXPLAINER, None)
-        if explainer is None:
-            return result
         if result.failed and call.excinfo:
             error = call.excinfo.value
-            _attach(result, not_yet_shown(explainer.explain(error), error))
+            _attach(result, not_yet_shown(self._explainer.explain(error), error))
         vars(result)["anftrace_warnings"] = {
             f"{d.code} {d.node.location if d.node else d.message}": format_text(Report((d,)))
-            for d in explainer.warnings().diagnostics
+            for d in self._explainer.warnings().diagnostics
         }
-        if call.when == "teardown":
-            del item.stash[_EXPLAINER]  # pytest keeps every item to the end.
         return result
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -64,12 +51,6 @@ class Plugin:
         if self._warnings:
             terminalreporter.section("anftrace warnings")
             terminalreporter.write("\n".join(sorted(self._warnings.values())))
-
-
-def _watched(item: pytest.Item) -> Generator[None, None, None]:
-    explainer = item.stash.get(_EXPLAINER, None) or Explainer(item.name)
-    with explainer.watching():
-        return (yield)
 
 
 def _attach(result: pytest.TestReport, report: Report) -> None:

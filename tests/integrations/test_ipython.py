@@ -29,6 +29,8 @@ CELLS = {
     "again": "%anftrace",
     "awaits": "import asyncio\nawait asyncio.sleep(0)\nearly.view(5)",
     "nested": "get_ipython().run_cell('early.view(7)');",
+    "filter": "import warnings\nwarnings.simplefilter('error', UserWarning)",
+    "filtered": "try: warnings.warn('x')\nexcept UserWarning: print('raised')",
     "no tensors": "1 / 0",
     "off": "%anftrace off",
     "quiet": "early.view(5)",
@@ -57,6 +59,7 @@ def test_a_notebook(project):
     assert text["again"] == "error[" + report
     assert text["awaits"].count("error[") == text["nested"].count("error[") == 1
 
+    assert text["filtered"] == "raised\n"
     assert not any("error[" in text[name] for name in ("no tensors", "quiet", "unwatched"))
     assert "early: f32[2,6]" in text["quiet, explained"]
     assert "f32[2,3]" in text["afterwards"] and "nothing was recorded" in text["afterwards"]

@@ -4,7 +4,7 @@ import pytest
 from expectations import ROOT
 
 TESTS = """
-    import unittest
+    import unittest, warnings
     import pytest, torch
 
     @pytest.fixture
@@ -34,6 +34,26 @@ TESTS = """
     class Old(unittest.TestCase):
         def test_style(self):
             torch.ones(9).view(2, 5)
+
+    class Answers(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, *_):
+            return 42
+
+    @pytest.fixture(scope="module")
+    def open_blocks():
+        with Answers():
+            yield
+
+    @pytest.fixture
+    def strict():
+        with warnings.catch_warnings(action="error"):
+            yield
+
+    @pytest.mark.parametrize("again", range(2))
+    def test_what_fixtures_open_stays_open(open_blocks, strict, again):
+        assert torch.ones(1) == 42
+        with pytest.raises(UserWarning):
+            warnings.warn("strict")
 """
 ENTRY_POINTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]["pytest11"]
 
@@ -48,7 +68,7 @@ def pytest_in(project, *flags):
 def test_each_failing_test_gets_its_report(project, flags):
     project.write("test_model.py", TESTS)
     out = pytest_in(project, "--anftrace", "--junitxml=junit.xml", "--show-capture=no", *flags).stdout
-    assert "3 failed, 1 passed, 1 xfailed, 1 error" in out
+    assert "3 failed, 3 passed, 1 xfailed, 1 error" in out
     fixture, product, unit = (text.partition("\n___")[0] for text in out.split("- anftrace -")[1:])
     assert "test_model.py:10:12 in broken" in fixture
     assert "test_model.py:13:5" in product and "return torch.ones(2, 3)" in product
