@@ -27,6 +27,7 @@ class Plugin:
     def pytest_hide_our_frames(self, call: pytest.CallInfo[None]) -> None:
         if call.excinfo:
             hide_our_frames(call.excinfo.value)
+            call.excinfo.traceback = call.excinfo.traceback.cut()  # Reads the frames again.
 
     # Outermost, so that `xfail` has had its say.
     @pytest.hookimpl(wrapper=True, tryfirst=True)

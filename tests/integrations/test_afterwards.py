@@ -94,7 +94,7 @@ def test_a_loader_shows_the_odd_sample_and_not_the_batch_before():
             x.sum()
 
     tensors = fault_in(step, lines_up=1)[1]
-    assert (tensors["batch[0]"], tensors["batch[2]"]) == ("f32[3]", "f32[4]") and "x" not in tensors
+    assert tensors == {"samples[0]": "f32[3]", "samples[6]": "f32[4]"}
 
 
 def test_a_checkpoint_shows_only_what_differs():
