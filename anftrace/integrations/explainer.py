@@ -38,7 +38,8 @@ class Explainer:
                 from anftrace.engines.torch.eager.watching import Watch
             except (ImportError, AttributeError):  # A `torch` that we don't know must still run.
                 return
-            self._watch = self._watch or Watch(name=self._name, base=base)
+            self._watch = self._watch or Watch(name=self._name)
+            self._watch.recorder.root.base = base
             stack.enter_context(_keeping_warning_filters(self._watch))
 
         with contextlib.ExitStack() as stack, when_imported("torch", start):

@@ -67,8 +67,9 @@ class _Extension:
             return await self._run_code(*args, **kwargs)
         self._is_watching = True
         try:
-            with self._explainer.watching():
-                return await self._run_code(*args, **kwargs)
+            running = self._run_code(*args, **kwargs)
+            with self._explainer.watching(base=running.cr_frame):
+                return await running
         finally:
             self._is_watching = False
 

@@ -55,7 +55,7 @@ def test_a_notebook(project):
 
     traceback, _, report = text["watched"].partition("error[")
     assert "RuntimeError" in traceback and "__torch_function__" not in traceback
-    assert "f32[2,3]" in report and "early = torch.ones(2, 6)" in report and "IPython/" not in report
+    assert "f32[2,3]" in report and "early = torch.ones(2, 6)" in report and "library" not in report
     assert text["again"] == "error[" + report
     assert text["awaits"].count("error[") == text["nested"].count("error[") == 1
 

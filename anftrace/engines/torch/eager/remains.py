@@ -93,7 +93,7 @@ def _spanned(location: Location | None) -> str:
     lines = location.text.rstrip("\n").split("\n")
     lines[-1] = lines[-1][: location.end_col - 1]
     text = "\n".join(lines)[location.col - 1 :]
-    return re.sub(r"^for .*? in (.*):$", r"\1", text)  # A loop's variables are those of the pass before.
+    return re.sub(r"^for .*? in ", "", text)  # A loop's variables are those of the pass before.
 
 
 def _attribute(owner: object, name: str) -> object:
