@@ -167,6 +167,11 @@ class LiveRecorder(Recorder):
             self._wires = {key: entry for key, entry in wires.items() if entry[0]() is not None}
             self._most_wires = 2 * (len(self._wires) + _REMEMBERED_NODES)
 
+    def living(self) -> dict[Node, torch.Tensor]:
+        """A tensor of each node that still has one. For a report only: it keeps them alive."""
+        found = ((wire.node, made()) for made, wire in list(self._wires.values()))
+        return {node: tensor for node, tensor in found if tensor is not None}
+
     def has_noted(self, error: BaseException) -> bool:
         return bool(failure_of(error) or failure_of(error.__cause__))
 
