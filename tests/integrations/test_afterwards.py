@@ -97,6 +97,28 @@ def test_a_loader_shows_the_odd_sample_and_not_the_batch_before():
     assert tensors == {"samples[0]": "f32[3]", "samples[6]": "f32[4]"}
 
 
+def test_a_worker_keeps_its_samples():
+    def step():
+        loader = DataLoader([torch.ones(3), torch.ones(4)], batch_size=2, num_workers=1)
+        list(loader)
+
+    fault, _ = fault_in(step)
+    assert "[4] at entry 1" in fault.message and "Traceback" not in fault.message
+    assert "num_workers=0" in fault.notes[0]
+
+
+def test_a_checkpoint_with_other_names_or_for_another_optimizer():
+    def model():
+        nn.Linear(3, 2).load_state_dict({})
+
+    def optimizer():
+        saved = torch.optim.SGD(nn.Linear(3, 2, bias=False).parameters()).state_dict()
+        torch.optim.SGD(nn.Linear(3, 2).parameters()).load_state_dict(saved)
+
+    assert "Missing key" in fault_in(model)[0].message
+    assert "parameter group" in fault_in(optimizer)[0].message
+
+
 def test_a_checkpoint_shows_only_what_differs():
     def step():
         nn.Linear(3, 2).load_state_dict(nn.Linear(4, 2).state_dict())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,10 @@ from anftrace.engines.torch.job import TorchJob
 
 _MODULE_CALL = nn.Module.__call__.__code__
 _MOST_RERUNS = 3
+# A loader quotes its worker's whole traceback. PyTorch's complaints about tensors are `RuntimeError`s.
+_FROM_A_WORKER = re.compile(
+    r"Caught RuntimeError in DataLoader worker .*\nRuntimeError: (?P<message>.+)", re.S
+)
 _WATCH_IT = "watch a run, with `anftrace run` or `%load_ext anftrace`, to see further"
 
 
@@ -90,16 +95,24 @@ def _tensors_in_play(error: Exception, frames: Sequence[Remains], unseen: list[s
     users = [index for index, each in enumerate(frames) if each.is_users]
     if not users:
         return Report()
-    failing = frames[users[-1]]
-    failing.find_tensors(below=frames[users[-1] + 1 :])
-    if not failing.tensors:
+    failing, below = frames[users[-1]], frames[users[-1] + 1 :]
+    failing.find_tensors(below)
+    message, notes = str(error).strip() or type(error).__name__, list(unseen)
+    if from_worker := _FROM_A_WORKER.match(message):
+        message = from_worker["message"]
+        notes.append(
+            "raised in a worker of the loader, whose samples can't be seen; `num_workers=0` shows them"
+        )
+    elif below:
+        frame = below[-1].frame
+        notes.insert(0, f"raised in `{frame.f_code.co_name}`, of `{frame.f_globals.get('__name__')}`")
+    is_loading = any(each.frame.f_code.co_name == "load_state_dict" for each in below)
+    if not (failing.tensors or from_worker or is_loading):
         return Report()
-    notes = [*unseen, f"nothing was recorded, so where these tensors came from is not known; {_WATCH_IT}"]
-    if frames[-1] is not failing and (raised := frames[-1].location):
-        notes.insert(0, f"raised in `{raised.function}`, of `{frames[-1].frame.f_globals.get('__name__')}`")
+    notes.append(f"nothing was recorded, so where the tensors came from is not known; {_WATCH_IT}")
     collector = Collector()
     with _entered([frames[index] for index in users]):
-        collector.add(str(error).strip() or type(error).__name__, code=type(error).__name__, notes=notes)
+        collector.add(message, code=type(error).__name__, notes=notes)
     return collector.report()
 
 
