@@ -11,7 +11,12 @@ from typing import Any, Self
 
 from anftrace import Diagnostic, Report, annotate, capture
 from anftrace.engines.torch import private, rules
+from anftrace.engines.torch.eager.backward import Backward
+from anftrace.engines.torch.eager.broadcasts import Broadcasts
 from anftrace.engines.torch.eager.checks import OwnChecks
+from anftrace.engines.torch.eager.devices import Devices
+from anftrace.engines.torch.eager.edits import Edits
+from anftrace.engines.torch.eager.indices import Indices
 from anftrace.engines.torch.eager.live import Failure, LiveRecorder, failure_of
 from anftrace.engines.torch.eager.optimizers import Optimizers
 from anftrace.engines.torch.eager.reading import follow_sizes
@@ -22,6 +27,11 @@ from anftrace.engines.torch.ir.graph import Call, Node
 # Each may change what those before it have said.
 _WITNESSES: tuple[type[Witness], ...] = (
     Optimizers,
+    Edits,
+    Backward,
+    Indices,
+    Devices,
+    Broadcasts,
     OwnChecks,
 )
 _EXPLAINED = "anftrace: explained"
