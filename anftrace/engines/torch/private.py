@@ -111,3 +111,22 @@ def hooked_error() -> BaseException | None:
     error = sys.exception()
     has_caught_it = error and error.__traceback__ and error.__traceback__.tb_frame is sys._getframe(2)
     return error if has_caught_it else None
+
+
+def saved_by(function: Any) -> list[tuple[str, Any]]:
+    """What a gradient function keeps: the attribute that checks and unpacks it, and the packed tensor."""
+    found = []
+    for name in dir(function):
+        if name.startswith("_raw_saved_"):
+            try:
+                packed = getattr(function, name)
+            except RuntimeError:  # A list of tensors can't be read once it is freed.
+                continue
+            reader = "saved_tensors" if forward_class(function) else name.removeprefix("_raw")
+            found += [(reader, item) for item in (packed if isinstance(packed, tuple) else [packed])]
+    return found
+
+
+def forward_class(function: Any) -> Any:
+    """The `autograd.Function` that a gradient function belongs to, if it is written in Python."""
+    return getattr(function, "_forward_cls", None)

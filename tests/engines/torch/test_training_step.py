@@ -110,6 +110,11 @@ FAILURES = {
         """,
     ),
     "no_derivative": ("backward.failed", "`floor_divide` ran", "h = w // 2  # !\nh.exp().sum().backward()"),
+    "scripted": (
+        "backward.in_place",
+        "`Sigmoid` saved",
+        "gate = torch.jit.script(nn.Sigmoid())\nh = w + 1\nh = gate(h)  # !\nh += 1  # !\nh.sum().backward()",
+    ),
     "carried_state": (
         "backward.freed",
         "`tanh`",
@@ -149,7 +154,7 @@ FAILURES = {
     ),
     "custom_raises": (
         "backward.failed",
-        "grad: f32[4,3]",
+        "f32[4,3], from `randn` on line 5",
         DOUBLE + "        return grad @ a  # !\nh = Double.apply(w)  # !\nh.sum().backward()",
     ),
     "custom_shape": (

@@ -49,6 +49,9 @@ class Backward(Witness):
 
     def _in_operator(self, error: BaseException, function: Any, finding: Finding) -> None:
         forward = gradients.forward_node(function, self.recorder.recent)
+        if forward is None and (named := re.search(r"derivative for aten::(\w+)", str(error))):
+            # The function that stands in for a missing derivative has no number.
+            forward = next((n for n in upstream(finding.node.operands) if name_of(n) == named[1]), None)
         if forward is None:
             finding.notes.append(f"`{function.name()}` fails; its forward operator was not seen")
             return
@@ -108,9 +111,7 @@ class Backward(Witness):
             returns = f"returns a gradient {got} for input {shapes[1]}, which is {wanted}"
             finding.message = f"`{custom.__name__}.backward` {returns}"
         if code := getattr(custom.backward, "__code__", None):
-            exits = [
-                step.offset for step in dis.get_instructions(code) if step.opname.startswith("RETURN_")
-            ]
+            exits = [step.offset for step in dis.get_instructions(code) if step.opname.startswith("RETURN_")]
             if len(exits) == 1:
                 returned = Node("backward", finding.node.call)
                 returned.sites = [(code, exits[0]), *finding.node.sites]

@@ -7,6 +7,7 @@ import contextvars
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from anftrace import Facet
 from anftrace.engines.torch import rules
 from anftrace.engines.torch.eager.history import COPIES, RESHAPES, as_failed, is_elementwise
 from anftrace.engines.torch.eager.live import LiveRecorder
@@ -49,7 +50,10 @@ class Broadcasts(Witness):
         [length] = row.type[1] or ()
         first, second = (wire.value for wire in node.operands[:2])
         message = f"{first} against {second} broadcasts to [{length},{length}]: each sample meets every other"
-        finding = Finding(as_failed(node), message, "shape.silent_broadcast", [(0, "rank"), (1, "rank")])
+        # A layer only passes its input's rank on. What it sets is the axis of size 1.
+        facet: Facet = "rank" if _is_asked_for(column) else 1
+        blame = [(i, facet if wire is column else "rank") for i, wire in enumerate(node.operands[:2])]
+        finding = Finding(as_failed(node), message, "shape.silent_broadcast", blame)
         finding.help = "give both one shape, as with `.squeeze(1)`; if all pairs are meant, write `[:, None]`"
         # A finding enters its own frames, so it needs an empty stack. And a warning must break nothing.
         with contextlib.suppress(Exception):

@@ -69,7 +69,7 @@ class Devices(Witness):
     def _story(self, tensor: torch.Tensor, names: Mapping[Wire, str | None]) -> str | tuple[str, Location]:
         wire = self.recorder.wire(tensor)
         name = names.get(wire) or wire.node.name
-        subject = f"{f'`{name}`' if name else wire.value} is on {tensor.device}"
+        subject = f"{f'`{name}`' if name and name != 'tensor' else wire.value} is on {tensor.device}"
         source = self._source(wire)
         held = self.recorder.living().get(source)
         if held is not None and held.layout == torch.strided:

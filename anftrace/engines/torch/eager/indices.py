@@ -14,7 +14,7 @@ from anftrace.engines.torch.eager.live import Failure
 from anftrace.engines.torch.eager.witness import Finding, Witness
 from anftrace.engines.torch.ir.graph import Wire
 
-_ABOUT_RANGE = re.compile(r"out of (range|bounds)|valid range|Class values must|between 0 and 1")
+_ABOUT_RANGE = re.compile(r"out of (range|bounds|DATA)|valid range|Class values must|between 0 and 1")
 _ALONG_AN_AXIS = {"gather", "scatter", "scatter_add", "scatter_reduce", "index_select", "index_add"}
 _ALONG_AN_AXIS |= {"index_copy", "index_fill", "index_reduce"}
 _KEEP_VALUES = {*COPIES, *RESHAPES, "getitem", "stack", "cat", "t", "T", "transpose", "permute", "expand"}

@@ -15,7 +15,7 @@ import torch
 
 from anftrace.engines.torch import private
 from anftrace.engines.torch.ir.graph import Node
-from anftrace.engines.torch.rules import first_line
+from anftrace.engines.torch.rules import first_line, plain_name
 
 BACKWARDS = ("backward", "grad")
 # Other functions may be anyone's code, or talk to other processes.
@@ -55,17 +55,21 @@ def stale_tensors(function: Any) -> Iterator[torch.Tensor]:
 
 
 def forward_node(function: Any, nodes: Iterable[Node]) -> Node | None:
-    """The operator that made a gradient function, if it is among `nodes`."""
+    """The operator that made a gradient function, if it is among `nodes`, which end with backward."""
     number = private.sequence_of(function)
     if custom := private.forward_class(function):
         return _application(custom, number, nodes)
     found = None
     for node in nodes:
         if node.sequence > number:
-            break
+            return found
         if node.sequence >= 0:
             found = node
-    return found
+        elif node.op == "call" and any(call.function is None for call in node.callees):
+            # TorchScript's operators are not seen, so it may be this module as well as the last operator.
+            is_named = found and plain_name(found.op).replace("_", "") in function.name().lower()
+            found = found if is_named else node
+    return None
 
 
 def _application(custom: Any, number: int, nodes: Iterable[Node]) -> Node | None:
