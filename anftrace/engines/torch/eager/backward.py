@@ -140,7 +140,7 @@ class Backward(Witness):
         weight = next((node for node in history if node.op == "weight"), None)
         if cut:
             is_float = all(dtype.is_floating_point or dtype.is_complex for dtype, _ in cut.outputs)
-            passes_none = cut.op in _DETACHING or cut.op.endswith("_like") or not is_float
+            passes_none = cut.op in _DETACHING or cut.op.endswith("like") or not is_float
             why = "passes no gradient on" if passes_none else "ran with gradients off, as under `no_grad`"
             finding.notes.append(note_at(cut, f"the graph is cut here: `{name_of(cut)}` {why}"))
         elif weight:
