@@ -31,6 +31,7 @@ CELLS = {
     "nested": "get_ipython().run_cell('early.view(7)');",
     "filter": "import warnings\nwarnings.simplefilter('error', UserWarning)",
     "filtered": "try: warnings.warn('x')\nexcept UserWarning: print('raised')",
+    "warned": "(torch.ones(4, 1) - torch.ones(4)).mean();",
     "no tensors": "1 / 0",
     "off": "%anftrace off",
     "quiet": "early.view(5)",
@@ -59,6 +60,7 @@ def test_a_notebook(project):
     assert text["again"] == "error[" + report
     assert text["awaits"].count("error[") == text["nested"].count("error[") == 1
 
+    assert text["warned"].startswith("warning[")
     assert text["filtered"] == "raised\n"
     assert not any("error[" in text[name] for name in ("no tensors", "quiet", "unwatched"))
     assert "early: f32[2,6]" in text["quiet, explained"]

@@ -21,8 +21,8 @@ TESTS = """
     def test_fixture(broken):
         pass
 
-    def test_passes(x):
-        assert x.sum() == 6
+    def test_passes():
+        assert (torch.ones(4, 1) - torch.ones(4)).mean() == 0
 
     def test_no_tensors():
         assert 1 == 2
@@ -73,6 +73,7 @@ def test_each_failing_test_gets_its_report(project, flags):
     assert "test_model.py:10:12 in broken" in fixture
     assert "test_model.py:13:5" in product and "return torch.ones(2, 3)" in product
     assert "f32[9]" in unit
+    assert "test_model.py::test_passes\nwarning[" in out.partition("= anftrace warnings =")[2]
     assert "__torch_function__" not in out and "pluggy/" not in out and "unittest/" not in out
     assert (project.folder / "junit.xml").read_text().count("error[") == 3
 

@@ -45,6 +45,19 @@ def test_a_script_that_traces_itself_gets_one_report(project):
     assert "f32[4,5]" in (project.folder / "report.txt").read_text()
 
 
+def test_a_warning_shows_once_when_the_script_exits(project):
+    source = """
+        import sys, torch
+        for _ in range(3):
+            (torch.ones(4, 1) - torch.ones(4)).mean()
+        sys.exit(0)
+    """
+    project.write("train.py", source)
+    done = project.run("-o", "report.txt", "train.py")
+    assert done.returncode == 0 and done.stderr.count("warning[") == 1 and "train.py:3" in done.stderr
+    assert done.stderr == "\n" + (project.folder / "report.txt").read_text()
+
+
 def test_after_records_nothing_and_explains_a_compiled_model(project):
     source = """
         import sys, torch
