@@ -24,8 +24,15 @@ from torch._subclasses.fake_tensor import (
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes as no_dispatch_modes
 from torch.utils._pytree import keystr, tree_flatten, tree_map_only, tree_map_with_path
+from torch._utils import ExceptionWrapper
+from torch.utils.data._utils import fetch, worker
+from torch.utils.data._utils.fetch import _BaseDatasetFetcher as Fetcher
+from torch.utils.data.dataloader import _BaseDataLoaderIter as LoaderIterator
 
 __all__ = [
+    "ExceptionWrapper",
+    "Fetcher",
+    "LoaderIterator",
     "FakeTensor",
     "FakeTensorMode",
     "HigherOrderOperator",
@@ -60,6 +67,9 @@ TENSOR_TABLES = ("_parameters", "_buffers")
 sequence_of = operator.methodcaller("_sequence_nr")  # of a gradient function
 gradients_taken = operator.attrgetter("_input_metadata")
 own_tensors = operator.attrgetter(*TENSOR_TABLES)
+progress = operator.attrgetter("_dataset", "_num_yielded")  # of a loader's iterator
+NEW_ITERATOR = "_get_iterator"  # a loader's method, which also starts the workers
+FETCHING = fetch.__file__
 COMPILED = "_orig_mod"  # where a compiled module keeps the original
 ALL_TRUE = "_is_all_true"  # how distributions validate their arguments
 PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
@@ -130,3 +140,12 @@ def saved_by(function: Any) -> list[tuple[str, Any]]:
 def forward_class(function: Any) -> Any:
     """The `autograd.Function` that a gradient function belongs to, if it is written in Python."""
     return getattr(function, "_forward_cls", None)
+
+
+def fetched(frame: FrameType) -> tuple[Any, Any]:
+    """From the frame of a loader's `fetch`: the dataset, and the indices of the batch."""
+    return frame.f_locals["self"].dataset, frame.f_locals["possibly_batched_index"]
+
+
+def send_worker_errors_as(wrapper: type[ExceptionWrapper]) -> None:
+    vars(worker)["ExceptionWrapper"] = wrapper

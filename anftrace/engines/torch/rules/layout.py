@@ -228,13 +228,24 @@ def repeat_each(input: Tensor, repeats: int, dim: int, **_: Any) -> Shape:
 
 
 @rule("cat concat concatenate")
-def cat(tensors: list[Tensor], dim: int = 0) -> Shape:
+def cat(tensors: list[Tensor], dim: int = 0, out: Any = None) -> Shape:
     return shapes.concat([tensor.axes for tensor in tensors if tensor.value.shape != (0,)], dim)
 
 
 @rule("stack")
-def stack(tensors: list[Tensor], dim: int = 0) -> Shape:
+def stack(tensors: list[Tensor], dim: int = 0, out: Any = None) -> Shape:
     return shapes.stack([tensor.axes for tensor in tensors], dim)
+
+
+@rule("batch")
+def batch(
+    shape: Any, sample: Tensor | None = None, table: Tensor | None = None, whole: Tensor | None = None
+) -> Shape:
+    """What a `DataLoader` gives: samples stacked, rows of a table, or the result of a `collate_fn`."""
+    own = sizes(shape)
+    if sample or table:
+        return [own[0], *(sample.axes if sample else table.axes[1:] if table else ())]
+    return whole.axes if whole else own
 
 
 @rule("split split_with_sizes")

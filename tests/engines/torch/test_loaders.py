@@ -1,0 +1,156 @@
+import gc
+import random
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset
+
+import anftrace
+from anftrace.engines.torch import trace
+
+
+def report_of(run):
+    with pytest.raises(Exception) as caught, trace():
+        run()
+    text = caught.value.__notes__[-1]
+    print(text)
+    assert len(text.splitlines()) <= 60
+    return anftrace.capture(caught.value).diagnostics[0], " ".join(text.split())
+
+
+class Photos(Dataset):
+    def __init__(self, form="tuple", odd=13):
+        self.form, self.odd = form, odd
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        bands = 1 if index == self.odd else 3
+        if self.form == "numpy":
+            return np.zeros((bands, 4)), index
+        image = torch.zeros(4, bands).t()
+        if self.form == "product":
+            return torch.ones(2, 3) @ image
+        if self.form == "none":
+            return None if bands == 1 else image
+        if self.form == "keys":
+            return {"image": 0} if bands == 1 else {"image": 0, "label": 1}
+        return {"label": index, "image": image} if self.form == "dict" else (image, index)
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        yield from (torch.zeros(5 if index == 6 else 2) for index in range(9))
+
+
+class Noise(Dataset):
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        return torch.rand(2), random.random(), np.random.rand()
+
+
+def sorted_stack(samples):
+    samples.sort(key=lambda sample: len(sample[0]))
+    return torch.stack([image.double() for image, _ in samples])
+
+
+def reseed(_):
+    random.seed(5)
+
+
+WORKERS = [{}, {"num_workers": 2}]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [*WORKERS, {"num_workers": 1, "multiprocessing_context": "spawn", "persistent_workers": True}],
+)
+def test_the_odd_sample_is_named_with_the_line_that_made_it(options):
+    found, text = report_of(lambda: list(DataLoader(Photos("dict"), 8, shuffle=True, **options)))
+    assert "dataset[13]['image'] has shape [1,4], but 7 of the batch's 8 samples have shape [3,4]" in text
+    assert found.code == "loader.ragged" and "torch.zeros(4, bands)" in text and "list(DataLoader(" in text
+
+
+@pytest.mark.parametrize("options", WORKERS)
+@pytest.mark.parametrize(
+    "dataset, collate_fn, said",
+    [
+        (Photos(odd=8), None, "dataset[8][0] has shape [1,4]"),
+        (Photos("numpy"), None, "return np.zeros((bands, 4)), index"),
+        (Photos("none"), None, "dataset[13] is None"),
+        (Photos("keys"), None, "dataset[13]['label'] is missing"),
+        (Photos(), sorted_stack, "dataset[13][0] has shape [1,4]"),
+        (Subset(Photos(), [20, 13, 2]), None, "dataset[13][0] has shape [1,4]"),
+        (Stream(), None, "batch[6] has shape [5]"),
+        (Photos("product"), None, "fetching dataset[13]"),
+        (Subset(Photos("product"), [20, 13, 2]), None, "fetching dataset[13]"),
+    ],
+)
+def test_samples_of_every_form(dataset, collate_fn, said, options):
+    assert said in report_of(lambda: list(DataLoader(dataset, 8, collate_fn=collate_fn, **options)))[1]
+
+
+def test_samples_may_differ_when_a_collate_fn_fails_for_another_reason():
+    found, _ = report_of(lambda: list(DataLoader(Photos(odd=2), 8, collate_fn=lambda b: b[0][0].view(7))))
+    assert found.code != "loader.ragged"
+
+
+def epoch(step, rows=49, **options):
+    table = torch.randn(rows, 6, dtype=torch.float32)
+    loader = DataLoader(TensorDataset(table), batch_size=16, **options)
+    for (x,) in loader:
+        step(x)
+
+
+@pytest.mark.parametrize("options", [*WORKERS, {"collate_fn": lambda b: [torch.stack([x for (x,) in b])]}])
+@pytest.mark.parametrize(
+    "step, rows",
+    [
+        (nn.BatchNorm1d(6), 49),
+        (lambda x: x.view(16, 6), 53),
+        (lambda x: x.view(16, -1) @ torch.ones(6, 2), 56),
+        (lambda x: x.squeeze().softmax(1), 49),
+    ],
+)
+def test_a_short_last_batch(step, rows, options):
+    found, text = report_of(lambda: epoch(step, rows, **options))
+    assert f"{rows} = 3 x 16 + {rows - 48}" in text and "loader = DataLoader(" in text
+    assert "drop_last" in found.help
+
+
+@pytest.mark.parametrize("options", WORKERS)
+@pytest.mark.parametrize("layer", [nn.Linear(7, 2), nn.Linear(6, 2).double()])
+def test_origins_go_on_into_the_dataset_and_a_short_batch_is_not_blamed(layer, options):
+    _, text = report_of(lambda: epoch(lambda x: len(x) == 16 or layer(x), **options))
+    assert "table = torch.randn(" in text and "drop_last" not in text and "last batch" not in text
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "worker_init_fn": reseed}])
+def test_random_streams_are_untouched(options):
+    def draws():
+        torch.manual_seed(0), random.seed(0), np.random.seed(0)
+        return [[part.tolist() for part in batch] for batch in DataLoader(Noise(), 2, True, **options)]
+
+    with trace():
+        traced = draws()
+    assert traced == draws()
+
+
+def test_nothing_is_left_behind():
+    methods = lambda: (DataLoader.__init__, DataLoader._get_iterator, nn.Module.__init__)  # noqa: E731
+    before, outer, inner = methods(), trace(), trace()
+    with outer, inner:
+        table = torch.ones(8, 2)
+        loader = DataLoader(TensorDataset(table), 4)
+        held = [weakref.ref(x) for (x,) in loader] + [weakref.ref(table)]
+        assert loader.worker_init_fn is None
+        del table, loader
+        gc.collect()
+        assert [ref() for ref in held] == [None] * 3
+    assert methods() == before
