@@ -21,21 +21,21 @@ from torch._subclasses.fake_tensor import (
     UnsupportedFakeTensorException,
     UnsupportedOperatorException,
 )
+from torch._utils import ExceptionWrapper
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes as no_dispatch_modes
 from torch.utils._pytree import keystr, tree_flatten, tree_map_only, tree_map_with_path
-from torch._utils import ExceptionWrapper
 from torch.utils.data._utils import fetch, worker
 from torch.utils.data._utils.fetch import _BaseDatasetFetcher as Fetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter as LoaderIterator
 
 __all__ = [
     "ExceptionWrapper",
-    "Fetcher",
-    "LoaderIterator",
     "FakeTensor",
     "FakeTensorMode",
+    "Fetcher",
     "HigherOrderOperator",
+    "LoaderIterator",
     "OpOverload",
     "ShapeEnv",
     "is_transformed",

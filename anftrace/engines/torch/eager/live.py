@@ -25,6 +25,8 @@ Listener = Callable[[Node, Sequence[Any], Mapping[str, Any], Any], None]
 _REMEMBERED_NODES = 4096  # more than one step of a large model needs, and a few megabytes
 _REMEMBERED_STEPS = 4
 _FORGOTTEN_AT_ONCE = 16
+_MOST_TABLES = 64
+_INDEX = torch.Tensor.__getitem__
 _READS = {"shape", "size", "__len__"}
 _UNRECORDED = {*QUERIES, "__set__", "__hash__", *private.BOOKKEEPING} - _READS
 _ORDINARY = {torch.Tensor, nn.Parameter}  # Other tensors may have sizes that can't be compared.
@@ -57,6 +59,8 @@ class LiveRecorder(Recorder):
         self.tracer = Tracer(ReadingAdapter(), name="torch")
         self.listeners: dict[str, list[Listener]] = {}  # by operator
         self._paused_above: int | None = None  # while paused, how many other modes were in force
+        # While a loader fetches: by table and instruction, the table and the wire that its rows share.
+        self.rows: dict[tuple[int, int], tuple[weakref.ref[torch.Tensor], Wire]] | None = None
         self._most_wires = 2 * _REMEMBERED_NODES
         self._step_ends: deque[Node] = deque()
 
@@ -85,6 +89,15 @@ class LiveRecorder(Recorder):
         kwargs = kwargs or _NO_KEYWORDS
         if _is_dynamo_compiling():
             return func(*args, **kwargs)
+        is_row = func is _INDEX and self.rows is not None and type(args[1]) is int
+        if is_row and self.rows and (row := self.rows.get((id(args[0]), sys._getframe(1).f_lasti))):
+            try:
+                if row[0]() is args[0] and row[1].node.call:
+                    result = func(*args)
+                    self._wires[id(result)] = weakref.ref(result), row[1]
+                    return result
+            except IndexError:
+                pass  # It fails again below, on the record.
         name = getattr(func, "__name__", "call")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")
@@ -125,6 +138,10 @@ class LiveRecorder(Recorder):
             self._wires[node.made_id] = node.made, _new(Wire, (node, 0, type_))
         else:
             self.note_results(node, result)
+        if is_row and self.rows is not None and node.made:
+            if len(self.rows) > _MOST_TABLES:
+                self.rows.clear()
+            self.rows[id(args[0]), caller.f_lasti] = weakref.ref(args[0]), self._wires[id(result)][1]
         for listener in self.listeners.get(name, ()):
             listener(node, args, kwargs, result)
         return result

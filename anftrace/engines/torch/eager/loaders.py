@@ -44,7 +44,10 @@ class Batch(Node):
 
 
 class Loaders(Witness):
-    _first_sample: dict[tuple[Any, ...], Wire] | None = None
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._first_sample: dict[tuple[Any, ...], Wire] | None = None
+        self._rows: dict[tuple[int, int], Any] = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -84,7 +87,7 @@ class Loaders(Witness):
         node = Node("call", caller)
         node.name, node.sites = "DataLoader", live_sites(here, caller.base)
         call = recorder.call = Call("DataLoader", caller.path, None, node, here)
-        recorder.rows, self._first_sample = {}, None
+        recorder.rows, self._first_sample = self._rows, None
         del here  # A frame that holds itself would keep the batch alive.
         try:
             batch = fetch(iterator)
@@ -107,11 +110,11 @@ class Loaders(Witness):
         self._first_sample = {
             key: wire for key, tensor in _tensors_in(samples[0]) if (wire := recorder.known(tensor))
         }
-        was_paused, recorder.is_paused = recorder.is_paused, True
+        recorder.pause()
         try:
             return collate_fn(given)
         finally:
-            recorder.is_paused = was_paused
+            recorder.resume()
 
     def _note_batch(self, batch: Any, loading: Loading, iterator: Any) -> None:
         recorder, (dataset, yielded) = self.recorder, private.progress(iterator)

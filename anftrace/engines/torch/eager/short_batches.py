@@ -70,7 +70,8 @@ def _tell(batch: Batch, count: int, finding: Finding) -> None:
     elif total < size:
         text = f"the loader's {total} samples don't fill one batch of {size}"
     else:
-        text = f"the last batch has {count} of {size} samples, since {total} = {total // size} x {size} + {count}"
+        arithmetic = f"{total} = {total // size} x {size} + {count}"
+        text = f"the last batch has {count} of {size} samples, since {arithmetic}"
     location = locate(loading.built)
     finding.notes.append((text, location) if location else text)
     if batch.number:  # The full batches before it have passed.

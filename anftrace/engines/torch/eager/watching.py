@@ -13,13 +13,17 @@ from anftrace import Diagnostic, Report, annotate, capture
 from anftrace.engines.torch import private, rules
 from anftrace.engines.torch.eager.backward import Backward
 from anftrace.engines.torch.eager.broadcasts import Broadcasts
+from anftrace.engines.torch.eager.checkpoints import Checkpoints
 from anftrace.engines.torch.eager.checks import OwnChecks
 from anftrace.engines.torch.eager.devices import Devices
 from anftrace.engines.torch.eager.edits import Edits
 from anftrace.engines.torch.eager.indices import Indices
 from anftrace.engines.torch.eager.live import Failure, LiveRecorder, failure_of
+from anftrace.engines.torch.eager.loaders import Loaders
 from anftrace.engines.torch.eager.optimizers import Optimizers
 from anftrace.engines.torch.eager.reading import follow_sizes
+from anftrace.engines.torch.eager.samples import Samples
+from anftrace.engines.torch.eager.short_batches import ShortBatches
 from anftrace.engines.torch.eager.witness import Finding, Witness
 from anftrace.engines.torch.following.sites import is_users, live_sites, position_of, raising_sites
 from anftrace.engines.torch.ir.graph import Call, Node
@@ -33,6 +37,10 @@ _WITNESSES: tuple[type[Witness], ...] = (
     Devices,
     Broadcasts,
     OwnChecks,
+    Loaders,
+    ShortBatches,
+    Samples,
+    Checkpoints,
 )
 _EXPLAINED = "anftrace: explained"
 
