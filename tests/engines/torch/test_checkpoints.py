@@ -24,7 +24,6 @@ def report_of(run):
     with pytest.raises((RuntimeError, ValueError)) as caught, trace():
         run()
     text = caught.value.__notes__[-1]
-    print(text)
     assert len(text.splitlines()) <= 40
     return " ".join(text.split())
 

@@ -16,20 +16,21 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from anftrace.engines.torch.eager.live import Failure
 from anftrace.engines.torch.eager.witness import Finding, Witness
-from anftrace.engines.torch.following.building import built_at, built_modules, noting_builds
+from anftrace.engines.torch.following.building import built_at, built_modules, noting_builds, place_of
 from anftrace.engines.torch.following.patching import patched
 from anftrace.engines.torch.following.sites import is_outside_torch, live_sites, locate
 from anftrace.engines.torch.ir.graph import Node, Site
 
 _MOST_LAYERS = 4  # shown with their source; the others get a line each
-_MOST_LINES = 8
+_MOST_LINES = 14
+_MOST_PER_LAYER = 6
 _MOST_KEYS = 3
 _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 _MISMATCH = re.compile(r"size mismatch for (.+?): copying")
 # What PyTorch's optimizers keep for each element of a parameter.
 _PER_ELEMENT = {"exp_avg", "exp_avg_sq", "exp_inf", "momentum_buffer", "square_avg", "sum", "prev", "ax"}
 _LOADS_MODEL, _LOADS_OPTIMIZER = nn.Module.load_state_dict.__code__, "Optimizer.load_state_dict"
-_loaded: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_loaded: Any = WeakIdKeyDictionary()
 
 
 class Misfit(NamedTuple):
@@ -64,9 +65,8 @@ def _note_load(load: Any, optimizer: Optimizer, /, *args: Any, **kwargs: Any) ->
 
 def _explain_model(variables: dict[str, Any], finding: Finding) -> None:
     model, saved = variables["self"], variables["state_dict"]
-    missing, unexpected = (
-        variables[key] if variables["strict"] else [] for key in ("missing_keys", "unexpected_keys")
-    )
+    missing: list[str] = variables["missing_keys"] if variables["strict"] else []
+    unexpected: list[str] = variables["unexpected_keys"] if variables["strict"] else []
     own = dict(model.named_parameters(remove_duplicate=False)) | dict(
         model.named_buffers(remove_duplicate=False)
     )
@@ -86,7 +86,7 @@ def _explain_model(variables: dict[str, Any], finding: Finding) -> None:
         return
     _restate(finding, "load_state_dict", f"the checkpoint doesn't fit `{type(model).__name__}`", faults)
     _tell(misfits, "the checkpoint", finding)
-    finding.notes += others[:_MOST_LINES]
+    finding.notes += others[:_MOST_PER_LAYER]
     if location := locate(built_at(model)[:1]):
         finding.notes.append(("the model is built here", location))
     finding.help = _prefix_help(missing, unexpected)
@@ -143,20 +143,20 @@ def _tell(misfits: list[Misfit], source: str, finding: Finding) -> None:
     for misfit in misfits:
         kind = _NUMBER.sub("*", misfit.name), tuple(misfit.saved), tuple(misfit.needed)
         lines.setdefault(tuple(misfit.built[:1]), {}).setdefault(kind, []).append(misfit)
-    told = 0
+    told = room = 0
     for index, (sites, kinds) in enumerate(lines.items()):
-        shown = list(kinds.values())[: max(2 * _MOST_LINES - len(finding.notes), 0)][:_MOST_LINES]
-        told += sum(map(len, shown))
-        texts = [
+        shown = list(kinds.values())[: min(_MOST_PER_LAYER, _MOST_LINES - room)]
+        told, room = told + sum(map(len, shown)), room + len(shown)
+        text = "; ".join(
             f"{_folded([misfit.name for misfit in alike])} is {_shape(alike[0].saved)} in {source}, "
             f"but {_shape(alike[0].needed)} in the model"
             for alike in shown
-        ]
+        )
         location = locate(sites)
-        if texts and location and index < _MOST_LAYERS:
-            finding.notes += [*texts[:-1], (f"{texts[-1]}; the layer is built here", location)]
-        else:
-            finding.notes += [f"{text} (line {location.line})" if location else text for text in texts]
+        if shown and location and index < _MOST_LAYERS:
+            finding.notes.append((text, location))
+        elif shown:
+            finding.notes.append(f"{text} ({place_of(location)})" if location else text)
     if told < len(misfits):
         finding.notes.append(f"and {_count(len(misfits) - told, 'more tensor')} of another shape")
 

@@ -22,8 +22,8 @@ from anftrace.engines.torch.ir.graph import Call, Node, Site, Wire, type_of
 
 _MOST_ITEMS = 32  # of a list or dict in a batch
 _MAX_NESTING = 3
-_built: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
-_loadings: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_built: Any = WeakIdKeyDictionary()
+_loadings: Any = WeakIdKeyDictionary()
 
 
 class Loading(NamedTuple):
@@ -87,6 +87,7 @@ class Loaders(Witness):
         node = Node("call", caller)
         node.name, node.sites = "DataLoader", live_sites(here, caller.base)
         call = recorder.call = Call("DataLoader", caller.path, None, node, here)
+        call.reads = caller.reads  # An `assert` in the dataset is explained as the caller's.
         recorder.rows, self._first_sample = self._rows, None
         del here  # A frame that holds itself would keep the batch alive.
         try:

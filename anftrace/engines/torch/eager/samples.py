@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import collections
+import dis
+import inspect
 import math
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, Subset, default_collate
 
-from anftrace import Facet
+from anftrace import Facet, Location
 from anftrace.engines.torch import private
 from anftrace.engines.torch.eager.live import Failure
 from anftrace.engines.torch.eager.loaders import Loaders
@@ -81,15 +84,22 @@ class Samples(Witness):
             dataset = dataset.dataset
         method = getattr(dataset, "__iter__" if isinstance(dataset, IterableDataset) else "__getitem__", None)
         if (code := getattr(method, "__code__", None)) and is_users((code, 0)):
-            location = locate([(code, len(code.co_code) - 2)])
-            finding.notes += [("the sample comes from here", location)] if location else []
+            finding.notes.append(("the sample comes from here", _way_out(code)))
 
     def _collation(self, failed: Node) -> Node:
-        node = Node("raise", failed.call)
-        node.name, node.sites = "collate", list(filter(is_outside_torch, failed.sites))
+        node = Node("collate", failed.call)
+        node.sites = list(filter(is_outside_torch, failed.sites))
         if not any(map(is_users, node.sites)):  # In a worker, none of the user's lines is running.
             node.recorded = self.recorder.root.node.recorded
         return node
+
+
+def _way_out(code: CodeType) -> Location:
+    """A function's only `return` or `yield`, or else its first line."""
+    kind = "YIELD_VALUE" if code.co_flags & inspect.CO_GENERATOR else "RETURN_VALUE"
+    exits = [(code, step.offset) for step in dis.get_instructions(code) if step.opname == kind]
+    first = Location(code.co_filename, code.co_firstlineno, function=code.co_name)
+    return (locate(exits) if len(exits) == 1 else None) or first
 
 
 def _ragged(
@@ -128,11 +138,7 @@ def _joined(failure: Failure, innermost: Mapping[str, Any]) -> Any:
     """The list that a `collate_fn` failed to join, by PyTorch or by NumPy."""
     if failure.node.op in _JOINS and failure.args:
         return failure.args[0]
-    return (
-        innermost.get("arrays", innermost.get("batch"))
-        if "collate_fn_map" in innermost or "arrays" in innermost
-        else ()
-    )
+    return innermost.get("batch" if "collate_fn_map" in innermost else "arrays", ())
 
 
 def _counts(items: Any) -> list[int]:

@@ -11,6 +11,7 @@ from anftrace.engines.torch.eager.live import Failure
 from anftrace.engines.torch.eager.loaders import Batch
 from anftrace.engines.torch.eager.reading import ReadingAdapter
 from anftrace.engines.torch.eager.witness import Finding, Witness
+from anftrace.engines.torch.following.building import place_of
 from anftrace.engines.torch.following.sites import locate
 from anftrace.engines.torch.ir.graph import Node
 
@@ -73,6 +74,9 @@ def _tell(batch: Batch, count: int, finding: Finding) -> None:
         arithmetic = f"{total} = {total // size} x {size} + {count}"
         text = f"the last batch has {count} of {size} samples, since {arithmetic}"
     location = locate(loading.built)
-    finding.notes.append((text, location) if location else text)
+    if location and finding.blame:  # The size's origin shows the line already.
+        finding.notes.append(f"{text} (the loader is built at {place_of(location)})")
+    else:
+        finding.notes.append((text, location) if location else text)
     if batch.number:  # The full batches before it have passed.
         finding.help = "`drop_last=True` makes the loader leave out the short batch"

@@ -67,7 +67,7 @@ class TorchAdapter(Adapter):
         if isinstance(obj, Call):
             return []
         refs = [self.reference(wire) for wire in obj.operands]
-        if obj.op == "raise" and not obj.args:  # The tensors in play go by their variables.
+        if obj.op in ("raise", "collate") and not obj.args:  # The tensors in play go by their variables.
             names = [name for name, value in obj.kwargs.items() for _ in wires_in(value)]
             return [replace(ref, name=name, use=obj.uses.get(name)) for ref, name in zip(refs, names)]
         has_failed = not obj.outputs

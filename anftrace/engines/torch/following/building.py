@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -12,11 +13,12 @@ import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from anftrace import Location
 from anftrace.engines.torch.following.patching import patched
 from anftrace.engines.torch.following.sites import is_users, live_sites
 from anftrace.engines.torch.ir.graph import Site
 
-_built: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_built: Any = WeakIdKeyDictionary()
 
 
 def noting_builds() -> contextlib.AbstractContextManager[None]:
@@ -46,6 +48,11 @@ def constructing_sites(instance: object, frame: FrameType | None) -> list[Site]:
             outside = frame.f_back
         frame = frame.f_back
     return list(filter(is_users, live_sites(outside, None)))
+
+
+def place_of(location: Location) -> str:
+    """For a note that has no room for the source line."""
+    return f"{os.path.basename(location.file or '')}:{location.line}"
 
 
 def _note(initialise: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
