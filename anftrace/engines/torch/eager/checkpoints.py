@@ -177,7 +177,7 @@ def _layer_sites(model: nn.Module, name: str) -> Sequence[Site]:
 
 def _owners() -> dict[int, tuple[nn.Module, str]]:
     """For each parameter's id, the outermost module that holds it, and its name there."""
-    modules = [module for module in built_modules() if "_modules" in vars(module)]
+    modules = built_modules()
     inner = {id(child) for module in modules for child in module.children()}
     models = [module for module in modules if id(module) not in inner]
     return {id(tensor): (model, name) for model in models for name, tensor in model.named_parameters()}

@@ -133,7 +133,7 @@ class Loaders(Witness):
             node.outputs = [type_of(tensor)]
             node.args = [tuple(node.outputs[0][1] or ())]
             recorder.remember(node)
-            recorder._tie(tensor, Wire(node, 0, node.outputs[0]))
+            recorder.tie(tensor, Wire(node, 0, node.outputs[0]))
 
 
 def _note_build(initialise: Any, loader: DataLoader[Any], /, *args: Any, **kwargs: Any) -> None:

@@ -96,7 +96,7 @@ class FakeRecorder(Recorder):
                 return value
             twin = self.fake(value.shape, value.dtype, value.stride(), value.requires_grad)
             self._twins[id(value)] = value, twin
-            wire = self._tie(twin, self.wire(value))
+            wire = self.tie(twin, self.wire(value))
             if type(value) is torch.Tensor and wire.node.op == "weight" and not value.requires_grad:
                 self.constants.learn(twin, value)
         return self._twins[id(value)][1]

@@ -179,7 +179,7 @@ class Recorder(TorchFunctionMode):
         """Name a tensor that no operator here has made."""
         node = Node(op, None)
         node.name, node.outputs = name, [type_of(tensor)]
-        return self._tie(tensor, Wire(node, 0, node.outputs[0]))
+        return self.tie(tensor, Wire(node, 0, node.outputs[0]))
 
     def adopt(self, model: nn.Module, path: str = "", *, renames: bool = False) -> None:
         """Learn the names of a model's modules and weights. With `renames`, also of those that have one."""
@@ -200,7 +200,7 @@ class Recorder(TorchFunctionMode):
                 if not is_named and not nn.parameter.is_lazy(tensor):
                     self.introduce(tensor, "weight", f"{path}.{key}".lstrip("."))
 
-    def _tie(self, tensor: torch.Tensor, wire: Wire) -> Wire:
+    def tie(self, tensor: torch.Tensor, wire: Wire) -> Wire:
         self._wires[id(tensor)] = weakref.ref(tensor), wire
         return wire
 
@@ -237,7 +237,7 @@ class Recorder(TorchFunctionMode):
                 wire = Wire(node, len(outputs), type_)
                 is_new = known is None or not _is_same(known.type, type_)
                 if is_new or (node.named and known and known.value != wire.value):
-                    self._tie(tensor, wire)
+                    self.tie(tensor, wire)
                 outputs.append(type_)
 
     def note_failure(self, error: BaseException, frame: Frame) -> None:
