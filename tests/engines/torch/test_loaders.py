@@ -97,6 +97,12 @@ def test_samples_of_every_form(dataset, collate_fn, said, options):
     assert said in report_of(lambda: list(DataLoader(dataset, 8, collate_fn=collate_fn, **options)))[1]
 
 
+def test_no_sample_is_odd_when_all_differ():
+    found, text = report_of(lambda: list(DataLoader([torch.ones(n) for n in (3, 4, 5)], 3)))
+    assert "dataset[1] has shape [4], but dataset[0] has shape [3]" in text and "the rest" not in text
+    assert "padding" in found.help
+
+
 def test_samples_may_differ_when_a_collate_fn_fails_for_another_reason():
     found, _ = report_of(lambda: list(DataLoader(Photos(odd=2), 8, collate_fn=lambda b: b[0][0].view(7))))
     assert found.code != "loader.ragged"

@@ -65,12 +65,16 @@ class Samples(Witness):
         odd = [position for position, form in enumerate(forms) if form != common]
         pair = odd[0], forms.index(common)
         said = f"{names[odd[0]]} {forms[odd[0]]}, but "
+        finding.notes = []
         if count > runner_up:
             said += f"{count} of the batch's {len(forms)} samples {_plural(common)}"
+            if odd[1:]:
+                finding.notes.append(f"also unlike the rest: {_listed([names[i] for i in odd[1:]])}")
         else:
             said += f"{names[pair[1]]} {common}"
+        if len(set(forms)) > 2 and all(form.startswith("has ") for form in forms):
+            finding.help = "samples of many sizes need padding or resizing, in the dataset or a `collate_fn`"
         finding.message, finding.code = f"the samples of a batch differ: {said}", "loader.ragged"
-        finding.notes = [f"also unlike the rest: {_listed([names[i] for i in odd[1:]])}"] if odd[1:] else []
         finding.node, finding.blame = self._collation(finding.node), ()
         values = {names[position]: column[position] for position in pair}
         if all(map(self.recorder.known, values.values())):
