@@ -6,7 +6,6 @@ import contextlib
 import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from types import FrameType
@@ -40,7 +39,7 @@ class Explainer:
                 return
             self._watch = self._watch or Watch(name=self._name)
             self._watch.recorder.root.base = base
-            stack.enter_context(_keeping_warning_filters(self._watch))
+            stack.enter_context(self._watch)
 
         with contextlib.ExitStack() as stack, when_imported("torch", start):
             yield
@@ -55,17 +54,6 @@ class Explainer:
     def warnings(self) -> Report:
         """Those found since the last call."""
         return self._watch.warnings() if self._watch else Report()
-
-
-@contextlib.contextmanager
-def _keeping_warning_filters(watch: Watch) -> Iterator[None]:
-    """A watch sets the filters back as it ends, but those that a cell sets are meant for later cells."""
-    with watch:
-        try:
-            yield
-        finally:
-            filters = warnings.filters
-    warnings.filters = filters
 
 
 def explain_afterwards(error: BaseException) -> Report:

@@ -44,8 +44,8 @@ def stories(diagnostic: Diagnostic) -> list[Story]:
     fullest = [story for start, story in told.items() if not any(s.startswith(f"{start},") for s in told)]
     found: list[Story] = []
     for story in fullest[:_MAX_STORIES]:
-        shown = [other.step for other in found if other.step]
-        if story.step and (len(shown) == _MAX_EXCERPTS or story.step in shown):
+        shown = [(other.step.name, other.step.location) for other in found if other.step]
+        if story.step and (len(shown) == _MAX_EXCERPTS or (story.step.name, story.step.location) in shown):
             story = _without_excerpt(story.sentence, story.step)
         found.append(story)
     return found + _beginnings(diagnostic, found)[:1]

@@ -270,4 +270,16 @@ def test_layers_keep_their_paths_under_the_trainer_of_transformers(tmp_path):
     diagnostic, text = failure(transformers.Trainer(model, options, train_dataset=rows).train)
     assert diagnostic.node.scope == "bert.pooler.dense"
     assert "`bert.pooler.dense.weight`" in text
+    assert "self.dense(" in diagnostic.remarks[-1].location.text
     assert len(text.splitlines()) <= 45
+
+
+def test_filters_and_modes_that_the_code_sets_outlast_the_block():
+    mode = torch.overrides.BaseTorchFunctionMode()
+    with warnings.catch_warnings():
+        with trace():
+            warnings.filterwarnings("error", "mine")
+            mode.__enter__()
+        assert torch.overrides._get_current_function_mode_stack() == [mode]
+        mode.__exit__(None, None, None)
+        assert warnings.filters[0][1].pattern == "mine"

@@ -16,7 +16,7 @@ from anftrace.engines.torch.eager.live import Failure
 from anftrace.engines.torch.eager.reading import SizeReader
 from anftrace.engines.torch.eager.source import enclosing, span_of
 from anftrace.engines.torch.eager.witness import Finding, Witness
-from anftrace.engines.torch.following.sites import is_machinery, is_users, locate
+from anftrace.engines.torch.following.sites import is_machinery, is_users
 from anftrace.engines.torch.ir.graph import Node, Site, Wire
 from anftrace.engines.torch.ir.integers import Measured
 
@@ -41,8 +41,6 @@ class OwnChecks(Witness):
             node.args, node.kwargs = (), {name: held[name][0] for name in list(held)[:_MOST_TENSORS]}
             node.uses = {name: use for name, (_, use) in held.items() if use}
         finding.blame = [*_tested_sizes(node, innermost[1]), *_einops_axes(node, error)]
-        if not is_users(innermost[1]) and node.operands and (location := locate([innermost[1]])):
-            finding.notes.append(("the library refuses it here", location))
 
     def _tensors_at(self, frame: FrameType, site: Site) -> Iterator[tuple[str, Any]]:
         """The variables that hold tensors, in a statement or in the test that leads to it."""

@@ -81,7 +81,7 @@ class LiveRecorder(Recorder):
 
     def __exit__(self, *exception: Any) -> None:
         self.resume()
-        super().__exit__(*exception)  # type: ignore[no-untyped-call]
+        super().__exit__(*exception)
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

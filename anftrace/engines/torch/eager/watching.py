@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from anftrace.engines.torch.eager.reading import follow_sizes
 from anftrace.engines.torch.eager.samples import Samples
 from anftrace.engines.torch.eager.short_batches import ShortBatches
 from anftrace.engines.torch.eager.witness import Finding, Witness
+from anftrace.engines.torch.following.adapter import library_line
 from anftrace.engines.torch.following.sites import is_users, live_sites, position_of, raising_sites
 from anftrace.engines.torch.ir.graph import Call, Node
 
@@ -63,7 +64,7 @@ class Watch:
             for witness in self._witnesses:
                 block.enter_context(witness.watching())
             block.enter_context(self.recorder.following())
-            warnings.showwarning = _at_the_callers_line(warnings.showwarning)  # `following` sets it back.
+            block.enter_context(_warning_at_the_callers_line())
             self._blocks.append(block.pop_all())
         return self
 
@@ -107,6 +108,8 @@ class Watch:
         for witness in self._witnesses:
             with contextlib.suppress(Exception):
                 witness.explain(cause, failure, finding)
+        if finding.node.op != "raise" or finding.node.operands:
+            finding.notes += library_line(finding.node)
         is_bare = finding.node is node and node.op == "raise" and not (node.operands or finding.notes)
         return None if is_bare and node.call is self.recorder.root and not always else finding
 
@@ -122,9 +125,10 @@ class Watch:
             self._warnings.append(finding.diagnostic(self.recorder.tracer))
 
 
-def _at_the_callers_line(show: Callable[..., None]) -> Any:
+@contextlib.contextmanager
+def _warning_at_the_callers_line() -> Iterator[None]:
     """An operator's warning names the line that calls it, which would be ours."""
-    ours = LiveRecorder.__torch_function__.__code__
+    ours, show = LiveRecorder.__torch_function__.__code__, warnings.showwarning
 
     def shown(message: Any, category: Any, filename: str, lineno: int, *rest: Any, **more: Any) -> None:
         frame: FrameType | None = sys._getframe()
@@ -134,4 +138,9 @@ def _at_the_callers_line(show: Callable[..., None]) -> Any:
             filename, lineno = site[0].co_filename, position_of(site)[0] or 0
         show(message, category, filename, lineno, *rest, **more)
 
-    return shown
+    warnings.showwarning = shown  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if warnings.showwarning is shown:
+            warnings.showwarning = show

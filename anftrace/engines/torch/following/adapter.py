@@ -158,3 +158,17 @@ def positional_names(function: Any) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def library_line(node: Node) -> list[tuple[str, Location]]:
+    """A report stands at the user's own line. If the failure is in a library under it, a note shows where."""
+    sites = _sites_out_to_user(node)
+    # PyTorch's own code is worth showing only where it refuses something in so many words.
+    first = next((site for site in sites if is_outside_torch(site) or node.op == "raise"), None)
+    location = locate([first]) if first and not is_users(first) and any(map(is_users, sites)) else None
+    if location is None:
+        return []
+    if location.end_line != location.line:
+        line = (location.text or "").partition("\n")[0]
+        location = replace(location, text=line, end_line=location.line, end_col=len(line) + 1)
+    return [("inside the library, it fails here", location)]

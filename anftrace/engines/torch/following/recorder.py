@@ -73,14 +73,21 @@ class Recorder(TorchFunctionMode):
         with contextlib.ExitStack() as stack:
             stack.enter_context(register_module_forward_pre_hook(self.enter_module))
             stack.enter_context(register_module_forward_hook(self.leave_module, always_call=True))
-            stack.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")
+            stack.enter_context(_ignoring(r"Using `torch.compile\(module\)` when there are global hooks"))
             stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.callback(_innermost.set, _innermost.get())
             _innermost.set(self)
             stack.callback(self._abandon)
             with self:
                 yield
+
+    def __exit__(self, *_: Any) -> None:
+        """A notebook's cell may leave a mode of its own open above us."""
+        modes = [private.pop_mode() for _ in range(private.mode_count())]
+        if self in modes:
+            modes.remove(self)
+        for mode in reversed(modes):
+            private.push_mode(mode)
 
     def is_following(self) -> bool:
         """Not in another thread, nor inside a nested check or trace."""
@@ -319,6 +326,17 @@ class Recorder(TorchFunctionMode):
         self.tracer.leave(inner, error)
         if outer is not inner:
             self.tracer.leave(outer, error)
+
+
+@contextlib.contextmanager
+def _ignoring(message: str) -> Iterator[None]:
+    """Unlike `catch_warnings`, this keeps the filters that the user's code sets meanwhile."""
+    warnings.filterwarnings("ignore", message)
+    ours = warnings.filters[0]
+    try:
+        yield
+    finally:
+        warnings.filters[:] = [entry for entry in warnings.filters if entry is not ours]  # type: ignore[index]
 
 
 def _is_same(a: Type, b: Type) -> bool:
