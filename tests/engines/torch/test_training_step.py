@@ -2,6 +2,7 @@
 
 import gc
 import io
+import random
 import sys
 import textwrap
 import warnings
@@ -208,6 +209,16 @@ FAILURES = {
         "a = x.to('meta')  # !\na = a.to(torch.float64).relu()\nb = torch.ones(4, 3)  # !\na + b",
     ),
     "moved_model": ("device.mismatch", "on meta, moved there", "net.to('meta')  # !\nnet.weight * x"),
+    "two_gpus": (
+        "device.mismatch",
+        "on cuda:0 and cuda:1",
+        """
+        with torch._subclasses.FakeTensorMode():
+            a = torch.ones(3, device="cuda:0")  # !
+            b = torch.ones(3, device="cuda:1")  # !
+            a * b
+        """,
+    ),
     "made_there": (
         "device.mismatch",
         "made there by `ones_like`",
@@ -221,6 +232,19 @@ def test_a_failure_is_told_at_its_lines(tmp_path, name):
     code, words, body = FAILURES[name]
     [fault], text, _ = run(tmp_path, body)
     assert fault.code == code and words in text
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_harmful_edit_is_found_among_harmless_ones(tmp_path, seed):
+    pick = random.Random(seed)
+    harmless = ["h = h * 2; h.add_(1)", "h = h + 1; h[0] = 0", "h = h.sin()", "h = F.relu(h - 1, True) + 1"]
+    before, after = (pick.choices(harmless, k=pick.randrange(5)) for _ in range(2))
+    edit = pick.choice(
+        ["s += 1", "s[1] = 0", "s.T[0].mul_(2)", "F.relu(s, inplace=True)", "s.detach().zero_()"]
+    )
+    lines = ["h = w", *before, "s = h.tanh()  # !", "h = s + 1", *after, edit, "h.sum().backward()"]
+    [fault], text, _ = run(tmp_path, "\n".join(lines))
+    assert fault.location.line == len(PRELUDE.splitlines()) + len(lines) - 1 and "`tanh` saved" in text
 
 
 def test_a_shape_fault_is_not_put_down_to_a_scalar_on_the_cpu(tmp_path):

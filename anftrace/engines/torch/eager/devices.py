@@ -76,11 +76,13 @@ class Devices(Witness):
             source = self._arrivals.get(held.untyped_storage(), source)
         if source in self._moves:
             return note_at(source, f"{subject}, moved there by `{name_of(source)}`")
+        if source.op == "weight":
+            whose = "" if source is wire.node else f", as `{source.name}` is"
+            return note_at(source, f"{subject}{whose}, and was not seen to be moved")
         if source.sites:
             how = "computed" if source.call is None else "made"  # An old node has forgotten its operands.
             return note_at(source, f"{subject}, {how} there by `{name_of(source)}`")
-        is_named = source is not wire.node and source.op == "weight"
-        return note_at(source, f"{subject}, as `{source.name}` is" if is_named else subject)
+        return subject
 
     def _source(self, wire: Wire) -> Node:
         """A result is where its operands are, unless the operator is told a device."""
