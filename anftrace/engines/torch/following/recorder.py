@@ -22,6 +22,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from anftrace import Frame, Tracer, annotate
 from anftrace.engines.torch import private, rules
 from anftrace.engines.torch.following.adapter import TorchAdapter
+from anftrace.engines.torch.following.building import built_at
 from anftrace.engines.torch.following.sites import live_sites, raising_sites
 from anftrace.engines.torch.ir.graph import Call, Node, Type, Wire, type_of
 from anftrace.engines.torch.ir.integers import INTEGERS
@@ -205,7 +206,8 @@ class Recorder(TorchFunctionMode):
                 known = None if is_renamed else self.known(tensor)
                 is_named = known and known.node.op == "weight" and known.node.name != _UNNAMED
                 if not is_named and not nn.parameter.is_lazy(tensor):
-                    self.introduce(tensor, "weight", f"{path}.{key}".lstrip("."))
+                    weight = self.introduce(tensor, "weight", f"{path}.{key}".lstrip("."))
+                    weight.node.sites = built_at(module)[:1]
 
     def tie(self, tensor: torch.Tensor, wire: Wire) -> Wire:
         self._wires[id(tensor)] = weakref.ref(tensor), wire
