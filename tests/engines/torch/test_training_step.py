@@ -174,6 +174,11 @@ FAILURES = {
         "label 3 is out of range: there are 3 classes (0 to 2)",
         "labels = torch.tensor([1, -100, 3, 2])  # !\nbatch = labels[:4].long()\nF.cross_entropy(w, batch)",
     ),
+    "label_and_layer": (
+        "index.range",
+        "label 5",
+        "head = nn.Linear(3, 5)  # !\nscores = head(x)\nF.cross_entropy(scores, torch.arange(2, 6))",
+    ),
     "label_from_a_loader": (
         "index.range",
         "label -1",
@@ -186,7 +191,7 @@ FAILURES = {
     "embedding": (
         "index.range",
         "index 7 is out of range: the embedding has 5",
-        "i = torch.tensor([[1, 7]])  # !\nnn.Embedding(5, 2)(i)",
+        "i = torch.tensor([[1, 7]])  # !\ntable = nn.Embedding(5, 2)  # !\ntable(i)",
     ),
     "one_hot": (
         "index.range",
@@ -244,7 +249,9 @@ def test_the_harmful_edit_is_found_among_harmless_ones(tmp_path, seed):
     )
     lines = ["h = w", *before, "s = h.tanh()  # !", "h = s + 1", *after, edit, "h.sum().backward()"]
     [fault], text, _ = run(tmp_path, "\n".join(lines))
-    assert fault.location.line == len(PRELUDE.splitlines()) + len(lines) - 1 and "`tanh` saved" in text
+    edited_at = len(PRELUDE.splitlines()) + len(lines) - 1
+    assert fault.code == "backward.in_place" and "`tanh` saved" in text
+    assert text.partition("script.py:")[2].startswith(f"{edited_at}:")
 
 
 def test_a_shape_fault_is_not_put_down_to_a_scalar_on_the_cpu(tmp_path):

@@ -12,12 +12,13 @@ from anftrace.engines.torch import rules
 from anftrace.engines.torch.eager.history import COPIES, RESHAPES, name_of, note_at
 from anftrace.engines.torch.eager.live import Failure
 from anftrace.engines.torch.eager.witness import Finding, Witness
-from anftrace.engines.torch.ir.graph import Wire
+from anftrace.engines.torch.ir.graph import Node, Wire
 
 _ABOUT_RANGE = re.compile(r"out of (range|bounds|DATA)|valid range|Class values must|between 0 and 1")
 _ALONG_AN_AXIS = {"gather", "scatter", "scatter_add", "scatter_reduce", "index_select", "index_add"}
 _ALONG_AN_AXIS |= {"index_copy", "index_fill", "index_reduce"}
 _KEEP_VALUES = {*COPIES, *RESHAPES, "getitem", "stack", "cat", "t", "T", "transpose", "permute", "expand"}
+_KEEP_VALUES.add("batch")  # of a loader
 _KEEP_VALUES |= {"repeat", "split", "chunk", "unbind", "index_select", "gather", "narrow", "expand_as"}
 
 
@@ -70,7 +71,12 @@ class Indices(Witness):
                 how = "passes through" if maker.operands and _keeps_values(maker.op) else "comes from"
                 finding.notes.append(note_at(maker, f"the {span.noun} {value} {how} `{name_of(maker)}`"))
         if span.table is not None:
-            finding.blame = [(finding.node.operands.index(self.recorder.wire(span.table)), span.axis)]
+            table = self.recorder.wire(span.table)
+            finding.blame = [(finding.node.operands.index(table), span.axis)]
+            # The size's own story shows where it last moved, which is the layer's call.
+            if (setter := _setter(table, span.axis)).op == "weight" and setter is not table.node:
+                built = note_at(setter, f"the limit is set by the layer of `{setter.name}`, built here")
+                finding.notes += [built] if setter.sites else []
         if span.noun == "label" and least >= 1 and most == span.high + 1:
             finding.help = "labels count from 0; if these count from 1, subtract 1"
         return True
@@ -78,6 +84,16 @@ class Indices(Witness):
 
 def _shown(value: torch.Tensor) -> str:
     return f"{value.item():.8g}" if value.is_floating_point() else str(value.item())
+
+
+def _setter(wire: Wire, axis: int) -> Node:
+    """The node that an axis has its size from, unchanged."""
+    while origin := rules.origin(wire.node, wire.output, axis):
+        operand, facet = origin.sources[0] if origin.sources else (None, None)
+        if origin.formula or type(operand) is not int or type(facet) is not int:
+            break
+        wire, axis = wire.node.operands[operand], facet
+    return wire.node
 
 
 def _keeps_values(op: str) -> bool:
