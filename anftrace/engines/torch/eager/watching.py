@@ -138,7 +138,7 @@ def _warning_at_the_callers_line() -> Iterator[None]:
             filename, lineno = site[0].co_filename, position_of(site)[0] or 0
         show(message, category, filename, lineno, *rest, **more)
 
-    warnings.showwarning = shown  # type: ignore[assignment]
+    warnings.showwarning = shown
     try:
         yield
     finally:
