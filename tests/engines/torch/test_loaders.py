@@ -1,5 +1,7 @@
 import gc
 import random
+import subprocess
+import sys
 import traceback
 import weakref
 
@@ -95,6 +97,13 @@ def test_the_odd_sample_is_named_with_the_line_that_made_it(options):
 )
 def test_samples_of_every_form(dataset, collate_fn, said, options):
     assert said in report_of(lambda: list(DataLoader(dataset, 8, collate_fn=collate_fn, **options)))[1]
+
+
+def test_a_script_that_is_run_unchanged(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text("import torch\nlist(torch.utils.data.DataLoader([[1], [2, 3], [4, 5]], 3))\n")
+    done = subprocess.run([sys.executable, "-m", "anftrace", "run", script], capture_output=True, text=True)
+    assert done.returncode == 1 and "dataset[0] has length 1" in done.stderr
 
 
 def test_no_sample_is_odd_when_all_differ():

@@ -22,6 +22,7 @@ from anftrace.engines.torch.ir.graph import Call, Node, Site, Wire, type_of
 
 _MOST_ITEMS = 32  # of a list or dict in a batch
 _MAX_NESTING = 3
+_COLLATION = "anftrace: collation"
 _built: Any = WeakIdKeyDictionary()
 _loadings: Any = WeakIdKeyDictionary()
 
@@ -41,6 +42,20 @@ class Batch(Node):
 
     loading: Loading
     number: int  # in its epoch, from 0
+
+
+class Collation(NamedTuple):
+    """The samples that a `collate_fn` failed on. They are kept on the error."""
+
+    samples: list[Any]
+    is_default: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # They stay behind when the error goes to another process.
+
+
+def collation_of(error: BaseException) -> Collation | None:
+    return vars(error).get(_COLLATION)
 
 
 class Loaders(Witness):
@@ -101,19 +116,27 @@ class Loaders(Witness):
     def _new_fetcher(self, initialise: Any, fetcher: Any, /, *args: Any, **kwargs: Any) -> None:
         initialise(fetcher, *args, **kwargs)
         if fetcher.auto_collation and self.recorder.is_following():
-            fetcher.collate_fn = functools.partial(self.collate, fetcher.collate_fn)
+            fetcher.collate_fn = functools.partial(self._collate, fetcher.collate_fn)
 
-    def collate(self, collate_fn: Any, given: Any) -> Any:
-        """A report reads `samples` in this frame. They are copied, since a `collate_fn` may sort them."""
-        recorder, samples = self.recorder, list(given) if type(given) is list else []
-        if not (samples and collate_fn is default_collate and recorder.is_following()):
+    def _collate(self, collate_fn: Any, given: Any) -> Any:
+        samples = list(given) if type(given) is list else []  # A `collate_fn` may sort its list.
+        try:
+            if samples and collate_fn is default_collate and self.recorder.is_following():
+                return self._stack(given)
             return collate_fn(given)
+        except Exception as error:
+            vars(error)[_COLLATION] = Collation(samples, collate_fn is default_collate)
+            raise
+
+    def _stack(self, samples: list[Any]) -> Any:
+        """Off the record, since the first sample tells where all of them came from."""
+        recorder = self.recorder
         self._first_sample = {
             key: wire for key, tensor in _tensors_in(samples[0]) if (wire := recorder.known(tensor))
         }
         recorder.pause()
         try:
-            return collate_fn(given)
+            return default_collate(samples)
         finally:
             recorder.resume()
 

@@ -12,12 +12,12 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset, Subset, default_collate
+from torch.utils.data import IterableDataset, Subset
 
 from anftrace import Facet, Location
 from anftrace.engines.torch import private
 from anftrace.engines.torch.eager.live import Failure
-from anftrace.engines.torch.eager.loaders import Loaders
+from anftrace.engines.torch.eager.loaders import collation_of
 from anftrace.engines.torch.eager.witness import Finding, Witness
 from anftrace.engines.torch.following.sites import is_outside_torch, is_users, locate
 from anftrace.engines.torch.ir.graph import Node
@@ -35,10 +35,8 @@ class Samples(Witness):
         if not fetches:
             return
         dataset, indices = private.fetched(fetches[0])
-        collating = next(
-            (frame.f_locals for frame in frames if frame.f_code is Loaders.collate.__code__), None
-        )
-        if collating is None:
+        collation = collation_of(error)
+        if collation is None:
             for frame in frames:
                 # A subset fetches the whole batch itself, in a loop like the loader's.
                 is_subset = frame.f_code.co_qualname.startswith("Subset.__getitems__")
@@ -46,14 +44,14 @@ class Samples(Witness):
                     owner = frame.f_locals["self"] if is_subset else dataset
                     finding.notes.append(f"the loader was fetching {_name(owner, frame.f_locals['idx'])}")
             return
-        samples = collating["samples"]
+        samples = collation.samples
         if isinstance(dataset, IterableDataset) or len(indices) != len(samples):
             names = [f"batch[{position}]" for position in range(len(samples))]
         else:
             names = [_name(dataset, index) for index in indices]
         joined = _joined(failure, frames[-1].f_locals)
         for key, column in _ragged(samples, isinstance(error, KeyError)):
-            if collating["collate_fn"] is default_collate or _counts(joined) == _counts(column):
+            if collation.is_default or _counts(joined) == _counts(column):
                 self._tell([name + key for name in names], column, dataset, finding)
                 break
         else:
