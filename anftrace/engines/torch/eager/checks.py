@@ -68,6 +68,8 @@ def _deciding(site: Site) -> list[ast.AST]:
     match statements[-2:]:
         case [*_, ast.Assert(test)] | [ast.If(test), ast.Raise()]:
             return [test]
+        case [*_, ast.For(_, header) | ast.If(header) | ast.While(header) as whole] if whole is path[-1]:
+            return [header]  # Python 3.11 gives the whole statement as the place of its first line.
     return path[-1:] if len(path) > 1 else []
 
 
