@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 import anftrace
-from anftrace import Collector, InputError, Ref, Report, Tracer, Value
+from anftrace import Collector, Diagnostic, InputError, Ref, Report, Tracer, Value
 from anftrace._support.words import spelled
 from anftrace.checking.binding import fill_names, match_specs, overrides
 from anftrace.checking.specs import Inputs, read_specs
@@ -59,6 +59,10 @@ class Job(abc.ABC):
         tally = Tally()
         self.run(inputs, tally)
         return tally.verdict
+
+    def suggest_edit(self, fault: Diagnostic, inputs: Mapping[str, Value]) -> str | None:
+        """Help that changes the model, and was tried. `fault.help` holds any that changes the inputs."""
+        return None
 
     def allow(self, seconds: float) -> None:  # noqa: B027
         """Limit how long the next calls of `passes`, together, may wait for another process."""

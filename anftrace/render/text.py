@@ -112,8 +112,8 @@ class _Page:
             yield from self.excerpt(Mark(location), "-")
         for note in diagnostic.notes:
             yield from self.sentence("note", note)
-        if diagnostic.help:
-            yield from self.sentence("help", diagnostic.help)
+        for way_out in diagnostic.help.split("\n\n") if diagnostic.help else ():
+            yield from self.sentence("help", way_out)
 
     def sentence(self, kind: str, text: str, *, code: str = "", style: str | None = None) -> Iterator[str]:
         head = f"{kind}{code}: "

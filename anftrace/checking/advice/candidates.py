@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from anftrace import Value
@@ -30,6 +31,7 @@ def other_forms(
             yield from ({suspect.name: Value(str(dtype), shape)} for dtype in suspect.wanted if dtype)
         elif suspect.origin.facet == "rank" and inputs[suspect.name].shape is not None:
             yield from _with_another_rank(suspect)
+    yield from _like_the_rest(suspects, inputs)
     yield from _like_an_earlier_input(suspects)
     for suspect in suspects:
         yield from _with_a_wanted_size_moved_in(suspect)
@@ -71,6 +73,17 @@ def _with_another_rank(suspect: Suspect) -> Changes:
     longer = (1, *shape), (1, *shape[-1:], *shape[:-1]), (*shape[:1], 1, *shape[1:])
     shorter = [shape[:axis] + shape[axis + 1 :] for axis, size in enumerate(shape) if size == 1]
     return _reshaped(suspect, [*longer, *shorter])
+
+
+def _like_the_rest(suspects: Sequence[Suspect], inputs: Values) -> Changes:
+    """The one input that has a size of its own, where several others agree on another."""
+    for suspect in suspects:
+        others = [value.shape or () for name, value in inputs.items() if name != suspect.name]
+        for axis in suspect.axes:
+            counts = Counter(shape[axis] for shape in others if axis < len(shape))
+            for size, count in counts.most_common(1):
+                if count > 1 and suspect.shape[axis] not in counts:
+                    yield from _reshaped(suspect, [(*suspect.shape[:axis], size, *suspect.shape[axis + 1 :])])
 
 
 def _like_an_earlier_input(suspects: Sequence[Suspect]) -> Changes:

@@ -1,4 +1,4 @@
-"""Help for the first error that other inputs mend."""
+"""Help for the first error that other inputs, or an edit of the model, mend."""
 
 from __future__ import annotations
 
@@ -14,6 +14,15 @@ from anftrace.checking.advice.trials import Suggestion, Trials
 
 
 def with_help(diagnostics: Sequence[Diagnostic], trials: Trials) -> Sequence[Diagnostic]:
+    diagnostics = _with_other_inputs(diagnostics, trials)
+    fault = next(fault for fault in diagnostics if fault.severity == "error")
+    if edit := trials.edit_for(fault):
+        helped = replace(fault, help=f"{fault.help}\n\n{edit}" if fault.help else edit)
+        return [helped if other is fault else other for other in diagnostics]
+    return diagnostics
+
+
+def _with_other_inputs(diagnostics: Sequence[Diagnostic], trials: Trials) -> Sequence[Diagnostic]:
     for fault in diagnostics:
         if fault.severity != "error" or fault.help or trials.are_over:
             continue

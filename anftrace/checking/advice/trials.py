@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from anftrace import Tracer, Value
+from anftrace import Diagnostic, Tracer, Value
 from anftrace._support.words import spelled
 from anftrace.checking.advice.mixing import mixes_samples
 from anftrace.checking.advice.suspects import Suspect
@@ -54,6 +54,12 @@ class Trials:
                 only_moves_axes = all(_is_permuted(self.inputs[name], new) for name, new in change.items())
                 return Suggestion(change, self._text(change), only_moves_axes)
         return None
+
+    def edit_for(self, fault: Diagnostic) -> str | None:
+        if type(self.job).suggest_edit is Job.suggest_edit:  # A trace should show no try where none is made.
+            return None
+        with _TRACER.attempt("an edited model, for help"):
+            return self.job.suggest_edit(fault, self.inputs)
 
     def needs_no_export(self, change: Values) -> bool:
         # Another rank is only ever tried for a good reason, so it keeps its place.

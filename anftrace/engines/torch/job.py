@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from anftrace import Collector, InputError, Tracer, Value
+from anftrace import Collector, Diagnostic, InputError, Tracer, Value
 from anftrace._support.words import listed
 from anftrace.checking import Inputs, Job, Run
-from anftrace.engines.torch import private
+from anftrace.engines.torch import layer_help, private
 from anftrace.engines.torch.fakes import exported
 from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
@@ -85,6 +85,9 @@ class TorchJob(Job):
             return super().passes(inputs)
         failure = self._record(inputs, lambda root: FakeRecorder(root, self._most_nodes)).failure
         return None if failure and is_beyond(failure.error) else not failure
+
+    def suggest_edit(self, fault: Diagnostic, inputs: Mapping[str, Value]) -> str | None:
+        return layer_help.suggest_edit(fault, modules_of(self.target), lambda: self.passes(inputs))
 
     def _with_numbers(self, inputs: Mapping[str, Value], collector: Collector) -> Recording:
         recording = self._record(inputs)
