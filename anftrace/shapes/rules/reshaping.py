@@ -104,11 +104,12 @@ def _misfit(shape: Shape, target: Shape, free: int | None = None) -> list[Size |
         while match := _matching_start(have, want):
             have, want = have[match[0] :], want[match[1] :]
         have, want = have[::-1], want[::-1]
-    for size in () if free is None else reversed(target):
-        twin = next((axis for axis in reversed(have) if axis.value == size.value), None)
-        if twin and len(have) > 1 and len(want) > 1:
-            have.remove(twin)
-            want.remove(size)
+    # Only a size in the same place is kept by the reshape. One that is equal elsewhere is so by chance.
+    for end, most in () if free is None else ((0, free), (-1, len(target) - free)):
+        for _ in range(most):
+            if len(have) < 2 or len(want) < 2 or have[end].value != want[end].value:
+                break
+            del have[end], want[end]
     is_narrowed = len(have) < len(shape) or len(have) == 1
     have = [size for size in have if size.value != 1] or have
     if free is not None and is_narrowed and (len(have), len(want)) == (2, 1):

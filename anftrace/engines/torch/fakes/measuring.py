@@ -6,6 +6,7 @@ believed about a failure only if a plain run shows it too.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
@@ -20,6 +21,8 @@ from anftrace.engines.torch.ir.graph import Node
 from anftrace.engines.torch.ir.integers import Measured, plain
 from anftrace.shapes import Size, axes_of
 
+_COUNTS = (torch.Tensor.numel, torch.numel)
+
 
 class MeasuringRecorder(FakeRecorder):
     def __torch_function__(
@@ -32,6 +35,8 @@ class MeasuringRecorder(FakeRecorder):
 
     def measured(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         """What the model gets in place of a function's result."""
+        if func in _COUNTS and type(result) is int:
+            return math.prod(self.sizes_of(args[0]))
         if getattr(func, "__self__", None) is not torch.Tensor.shape and func is not torch.Tensor.size:
             return result
         sizes, axes = self.sizes_of(args[0]), [*args[1:], *kwargs.values()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -79,10 +80,18 @@ class Measured(int):
     __lt__, __le__ = _comparison(operator.lt, operator.lt), _comparison(operator.le, operator.le)
     __gt__, __ge__ = _comparison(operator.gt, operator.gt), _comparison(operator.ge, operator.ge)
 
-    __int__, __float__, __hash__ = _forgetting(int), _forgetting(float), _forgetting(hash)
+    __int__, __float__ = _forgetting(int), _forgetting(float)
     __truediv__, __pow__, __abs__ = _forgetting(operator.truediv), _forgetting(pow), _forgetting(abs)
     __and__, __lshift__, __rshift__ = map(_forgetting, (operator.and_, operator.lshift, operator.rshift))
     __rand__, bit_length = __and__, _forgetting(int.bit_length)
+
+    def __hash__(self) -> int:
+        # einops would answer from its cache, with the sizes of some other tensor of this shape.
+        # It works them out afresh if they have no hash, as PyTorch's symbolic sizes don't.
+        if sys._getframe(1).f_globals.get("__name__") == "einops.einops":
+            raise TypeError("a measured size has no hash")
+        note_escape(self.size)
+        return hash(plain(self))
 
     def __neg__(self) -> Any:
         return 0 - self

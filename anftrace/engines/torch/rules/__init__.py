@@ -12,7 +12,7 @@ import torch
 from anftrace import Facet, Origin
 from anftrace.engines.torch.ir.graph import Node, Wire
 from anftrace.engines.torch.ir.route import unheard
-from anftrace.engines.torch.rules import indexing, layers, layout, windows
+from anftrace.engines.torch.rules import asking, indexing, layers, layout, windows
 from anftrace.engines.torch.rules.indexing import misfit
 from anftrace.engines.torch.rules.layers import recurrent_arguments
 from anftrace.engines.torch.rules.table import RULES, Tensor
@@ -40,6 +40,8 @@ _ABOUT_DTYPES = re.compile(
     r"(?i)dtype|\btype\b|not implemented for|with (a|two) bool|bool tensor|floating point"
 )
 _CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "bool", "to_copy"}
+_SETS_RANK = {"view", "reshape", "unsafe_view"}
+_LAYERS = re.compile(r"linear|embedding|conv(olution|(_transpose)?\dd)")
 
 
 def plain_name(op: str) -> str:
@@ -99,6 +101,8 @@ def explain(node: Node, error: BaseException) -> Clash:
         firsts = {value.dtype: index for index, value in reversed(list(enumerate(values)))}
         dtypes = " and ".join(sorted(firsts, key=firsts.__getitem__))
         blame: list[tuple[int, Facet]] = [(index, "dtype") for index in sorted(firsts.values())]
+        if (odd := asking.odd_dtype(node)) is not None:
+            blame = [(odd, "dtype")]
         code = "dtype.mismatch" if len(firsts) > 1 else "dtype.unsupported"
         return Clash(f"`{name}` can't take {dtypes}: {first_line(error)}", *blame, code=code)
     try:
@@ -108,7 +112,7 @@ def explain(node: Node, error: BaseException) -> Clash:
         return clash.with_traceback(None)  # Its frames would hold the user's error, and so their tensors.
     if node.op == "raise":
         return Clash(first_line(error), code=type(error).__name__)
-    return Clash(first_line(error), code=f"torch.{name}")
+    return Clash(first_line(error), *asking.wrong_sizes(node), code=f"torch.{name}")
 
 
 def origin(node: Node, output: int, facet: Facet) -> Origin | None:
@@ -121,22 +125,34 @@ def origin(node: Node, output: int, facet: Facet) -> Origin | None:
         if plain_name(node.op) in _CASTS or node.kwargs.get("dtype") is not None:
             return Origin([(1, facet)] if len(operands) == 2 else [])
         return Origin([(i, facet) for i, operand in enumerate(operands) if operand.dtype == result.dtype])
+    if facet == "rank" and plain_name(node.op) in _SETS_RANK:
+        return Origin()
+    shape = _ruled_shape(node, output)
+    if shape is None or _is_open(shape, facet):
+        shape = asking.shape_of(node, output, plain_name(node.op))
+    if shape is None or _is_open(shape, facet):
+        return None if operands or result.shape is None or None in result.shape else Origin()
+    if facet == "rank" and _LAYERS.fullmatch(node.op):  # The weight has no say in it.
+        is_table_first = node.op == "embedding" and operands[0].dtype[0] in "fb"
+        return tensor_origin(facet, shape, None, [None, operands[1]] if is_table_first else operands[:1])
+    return tensor_origin(facet, shape, None, operands)
+
+
+def _is_open(shape: Shape, facet: Facet) -> bool:
+    return isinstance(facet, int) and facet < len(shape) and shape[facet].value is None
+
+
+def _ruled_shape(node: Node, output: int) -> Shape | None:
     if node.named:
-        shape = node.named[output]
-        is_known = not isinstance(facet, int) or (facet < len(shape) and shape[facet].value is not None)
-        return tensor_origin(facet, shape, None, operands) if is_known else None
+        return node.named[output]
     try:
         with only_if(False):
             found = apply(node)
     except Clash:
         return None
     if not found:
-        return None if operands else Origin()
-    shape = found[min(output, len(found) - 1)]
+        return None
+    shape, real = found[min(output, len(found) - 1)], node.value(output).shape or ()
     # A rule that disagrees with PyTorch has misread the call, and is not to be believed.
-    real = result.shape or ()
-    if len(shape) != len(real) or any(size.value not in (None, n) for size, n in zip(shape, real)):
-        return None
-    if isinstance(facet, int) and facet < len(shape) and shape[facet].value is None:
-        return None
-    return tensor_origin(facet, shape, None, operands)
+    agrees = len(shape) == len(real) and all(size.value in (None, n) for size, n in zip(shape, real))
+    return shape if agrees else None

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from anftrace import Value, shapes
 from anftrace.engines.torch.ir.graph import Node
 from anftrace.engines.torch.ir.integers import INTEGERS, size_of
 from anftrace.engines.torch.rules.layout import drop_axis
 from anftrace.engines.torch.rules.table import Tensor, lengths, rule, sizes
-from anftrace.shapes import Clash, Shape, Size, Unknown, at_least, axes_of, axis_in, indexed, product, require
+from anftrace.shapes import (
+    Clash,
+    Conditions,
+    Shape,
+    Size,
+    Unknown,
+    at_least,
+    axes_of,
+    axis_in,
+    indexed,
+    product,
+    require,
+    same,
+)
 
 
 @rule("select")
@@ -65,17 +78,44 @@ def gather(input: Tensor, dim: int, index: Tensor, **_: Any) -> Shape:
 @rule("getitem")
 def getitem(input: Tensor, index: Any) -> Shape:
     keys = index if type(index) is tuple else (index,)
-    places = [place for place, key in enumerate(keys) if isinstance(key, Tensor)]
-    if any(keys[place].value.dtype in ("bool", "u8") for place in places):
-        raise Unknown
-    if len(places) > 1:  # Index arrays that stand side by side broadcast, and give their axes once.
-        if places != list(range(places[0], places[-1] + 1)):
-            raise Unknown
-        arrays = [shapes.broadcast(*(keys[place].axes for place in places)), *([] for _ in places[1:])]
-        return indexed(
-            input.axes, [*map(_basic, keys[: places[0]]), *arrays, *map(_basic, keys[places[-1] + 1 :])]
-        )
-    return indexed(input.axes, [key.axes if isinstance(key, Tensor) else _basic(key) for key in keys])
+    arrays: list[Shape] = []
+    spread: list[Any] = []
+    for key in keys:
+        if isinstance(key, Tensor) and key.value.dtype in ("bool", "u8"):
+            if not key.axes:
+                raise Unknown
+            Conditions.note_gap()  # How many it picks depends on the data.
+            arrays.append([Size(None)])
+            spread += [_Picked(size) for size in key.axes]
+        elif isinstance(key, Tensor) or type(key) is list:
+            if type(key) is list:
+                Conditions.note_gap()  # Its items must lie inside the axis.
+            arrays.append(key.axes if isinstance(key, Tensor) else [Size(len(sizes(key)))])
+            spread.append(_Picked(None))
+        else:
+            spread.append(_basic(key))
+    places = [place for place, key in enumerate(spread) if isinstance(key, _Picked)]
+    if not places:
+        return indexed(input.axes, spread)
+    # Each picked axis stays at first, to be found in the result.
+    x = input.axes
+    kept = indexed(x, [slice(None) if isinstance(key, _Picked) else key for key in spread])
+    whole = len(x) - sum(key is not None and key is not ... for key in spread)
+    widths = [whole if key is ... else 0 if isinstance(key, Size) else 1 for key in spread]
+    axes = [sum(widths[:place]) for place in places]
+    for axis, place in zip(axes, places):
+        if size := spread[place].mask_size:
+            same(kept[axis], size, "the mask doesn't fit the axis that it picks from")
+    # Index arrays broadcast, and give their axes once: where they stand if side by side, else in front.
+    rest = [size for axis, size in enumerate(kept) if axis not in axes]
+    start = axes[0] if axes[-1] - axes[0] < len(axes) else 0
+    return [*rest[:start], *shapes.broadcast(*arrays), *rest[start:]]
+
+
+class _Picked(NamedTuple):
+    """An axis that an index array or a mask picks from."""
+
+    mask_size: Size | None
 
 
 def _basic(key: Any) -> Any:

@@ -216,6 +216,9 @@ def class_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *_: 
     wanted = x if target.value.dtype[0] in "fb" else [*x[:1], *x[2:]] if len(x) > 1 else []
     complaint = f"scores {show(x)} need a target {show(wanted)}, not {show(target.axes)}"
     if len(wanted) != len(target.axes):
-        raise Clash(complaint, (0, "rank"), (1, "rank"))
+        if wanted is x and [size.value for size in target.axes] == [size.value for size in (x[0], *x[2:])]:
+            complaint = f"class labels must be i64, not {target.value.dtype}"
+            raise Clash(complaint, (1, "dtype"), code="dtype.mismatch")
+        raise Clash(complaint, (1, "rank"), (0, "rank"))
     shape = [same(a, b, complaint) for a, b in zip(wanted, target.axes)]
     return shape if options.get("reduction") == "none" else []

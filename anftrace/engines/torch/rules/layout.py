@@ -217,7 +217,8 @@ def repeat(input: Tensor, *given: Any) -> Shape:
 
 
 def _factor(count: Size) -> Size | int:
-    return count if count.number is None else count.number
+    """A written 1 is left out of the formula."""
+    return count if count.number is None or count.sources() else count.number
 
 
 @rule("repeat_interleave")

@@ -164,7 +164,7 @@ def pad(input: Tensor, pad: Any, mode: Any = "constant", *_: Any, **__: Any) -> 
     x, amounts = input.axes, sizes(pad)
     for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2]), 1):
         size, both = x[-axis], before + after
-        x[-axis] = size + (both if both.number is None else both.number)
+        x[-axis] = size + (both if both.number is None or both.sources() else both.number)
         if mode in ("reflect", "replicate", "circular"):
             filled([size, x[-axis]])
         else:
