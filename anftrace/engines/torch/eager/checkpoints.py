@@ -6,7 +6,7 @@ import contextlib
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -89,7 +89,7 @@ def _explain_model(variables: dict[str, Any], finding: Finding) -> None:
     finding.notes += others[:_MOST_PER_LAYER]
     if location := locate(built_at(model)[:1]):
         finding.notes.append(("the model is built here", location))
-    finding.help = _prefix_help(missing, unexpected)
+    finding.help = _prefix_help(missing, unexpected) or _nesting_help(missing, unexpected, saved)
 
 
 def _explain_groups(optimizer: Optimizer, saved: dict[str, Any], finding: Finding) -> None:
@@ -189,10 +189,22 @@ def _name(parameter: object, index: int, owners: dict[int, tuple[nn.Module, str]
 
 def _prefix_help(missing: list[str], unexpected: list[str]) -> str | None:
     """Wrappers such as `DataParallel` put a prefix before every key."""
+    # A batch norm doesn't always miss its counter.
+    missing, unexpected = (
+        [key for key in keys if not key.endswith("num_batches_tracked")] for keys in (missing, unexpected)
+    )
     for longer, shorter, verb in ((unexpected, missing, "remove"), (missing, unexpected, "add")):
         prefix = longer[0].removesuffix(shorter[0]) if longer and shorter else ""
         if prefix and {prefix + key for key in shorter} == set(longer):
             return f"the checkpoint's keys match if you {verb} the prefix {prefix!r}"
+    return None
+
+
+def _nesting_help(missing: list[str], unexpected: list[str], saved: Mapping[str, Any]) -> str | None:
+    """A training checkpoint holds the weights beside the epoch and the optimizer's state."""
+    for key in unexpected if missing else ():
+        if isinstance(inner := saved.get(key), Mapping) and all(name in inner for name in missing):
+            return f"the weights are one level down: load the checkpoint's [{key!r}]"
     return None
 
 

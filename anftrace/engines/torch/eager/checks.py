@@ -40,6 +40,8 @@ class OwnChecks(Witness):
         if held:
             node.args, node.kwargs = (), {name: held[name][0] for name in list(held)[:_MOST_TENSORS]}
             node.uses = {name: use for name, (_, use) in held.items() if use}
+        if is_in_module and isinstance(error, TypeError | AttributeError) and _was_given_an_array(node):
+            finding.help = "the module was given a NumPy array; `torch.from_numpy` makes a tensor of it"
         finding.blame = [*_tested_sizes(node, innermost[1]), *_einops_axes(node, error)]
 
     def _tensors_at(self, frame: FrameType, site: Site) -> Iterator[tuple[str, Any]]:
@@ -52,6 +54,12 @@ class OwnChecks(Witness):
                 if any(isinstance(item, torch.Tensor) for item in items):
                     use = span_of(syntax, site) if is_users(site) else None
                     yield ast.unparse(syntax), (self.recorder.abstract(value), use)
+
+
+def _was_given_an_array(node: Node) -> bool:
+    """Of an argument that is no tensor, a node keeps the class."""
+    given = [*node.call.node.args, *node.call.node.kwargs.values()] if node.call else []
+    return any(isinstance(kind, type) and kind.__name__ == "ndarray" for kind in given)
 
 
 def _frames(error: BaseException) -> Iterator[tuple[FrameType, Site]]:

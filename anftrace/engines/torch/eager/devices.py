@@ -17,6 +17,7 @@ from anftrace.engines.torch.eager.history import name_of, note_at
 from anftrace.engines.torch.eager.live import Failure, LiveRecorder
 from anftrace.engines.torch.eager.witness import Finding, Witness
 from anftrace.engines.torch.following.adapter import TorchAdapter
+from anftrace.engines.torch.following.recorder import UNNAMED
 from anftrace.engines.torch.ir.graph import Node, Wire
 
 _MOVERS = ("to", "cpu", "cuda", "xpu", "type", "type_as")
@@ -69,7 +70,7 @@ class Devices(Witness):
     def _story(self, tensor: torch.Tensor, names: Mapping[Wire, str | None]) -> str | tuple[str, Location]:
         wire = self.recorder.wire(tensor)
         name = names.get(wire) or wire.node.name
-        subject = f"{f'`{name}`' if name and name != 'tensor' else wire.value} is on {tensor.device}"
+        subject = f"{f'`{name}`' if name and name != UNNAMED else wire.value} is on {tensor.device}"
         source = self._source(wire)
         held = self.recorder.living().get(source)
         if held is not None and held.layout == torch.strided:
@@ -79,6 +80,8 @@ class Devices(Witness):
         if source.op == "weight":
             whose = "" if source is wire.node else f", as `{source.name}` is"
             return note_at(source, f"{subject}{whose}, and was not seen to be moved")
+        if source.op == "input":
+            return note_at(source, subject)
         if source.sites:
             how = "computed" if source.call is None else "made"  # An old node has forgotten its operands.
             return note_at(source, f"{subject}, {how} there by `{name_of(source)}`")

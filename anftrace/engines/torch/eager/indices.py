@@ -90,10 +90,17 @@ def _setter(wire: Wire, axis: int) -> Node:
     """The node that an axis has its size from, unchanged."""
     while origin := rules.origin(wire.node, wire.output, axis):
         operand, facet = origin.sources[0] if origin.sources else (None, None)
-        if origin.formula or type(operand) is not int or type(facet) is not int:
+        if wire.node.op in RESHAPES and _keeps_last_axis(wire, axis):  # as `logits.view(-1, classes)` does
+            operand, facet = 0, len(wire.node.operands[0].type[1] or ()) - 1
+        elif origin.formula or type(operand) is not int or type(facet) is not int:
             break
         wire, axis = wire.node.operands[operand], facet
     return wire.node
+
+
+def _keeps_last_axis(reshaped: Wire, axis: int) -> bool:
+    before, after = reshaped.node.operands[0].type[1] or (), reshaped.type[1] or ()
+    return tuple(before[-1:]) == tuple(after[axis:])
 
 
 def _keeps_values(op: str) -> bool:

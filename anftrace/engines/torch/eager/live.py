@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import sys
 import weakref
 from collections import deque
@@ -53,6 +54,26 @@ def failure_of(error: BaseException | None) -> Failure | None:
     return vars(error).get(_FAILURE) if error else None
 
 
+def first_failed(error: BaseException) -> BaseException | None:
+    """The error that has a `Failure`: this one, or one that was caught and raised again as this one."""
+    chain = [error]
+    for each in chain:
+        if failure_of(each):
+            return each
+        # A handler that itself goes wrong has a new fault, and is not passing the old one on.
+        earlier = each.__cause__ or (each.__context__ if _is_from_raise(each) else None)
+        if earlier is not None and earlier not in chain:
+            chain.append(earlier)
+    return None
+
+
+def _is_from_raise(error: BaseException) -> bool:
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    return entry is not None and dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+
+
 class LiveRecorder(Recorder):
     def __init__(self, root: Call) -> None:
         super().__init__(root, _REMEMBERED_NODES)
@@ -61,6 +82,7 @@ class LiveRecorder(Recorder):
         self._paused_above: int | None = None  # while paused, how many other modes were in force
         # While a loader fetches: by table and instruction, the table and the wire that its rows share.
         self.rows: dict[tuple[int, int], tuple[weakref.ref[torch.Tensor], Wire]] | None = None
+        self._unwatched: nn.Module | None = None  # an open module that runs as if we weren't there
         self._most_wires = 2 * _REMEMBERED_NODES
         self._step_ends: deque[Node] = deque()
 
@@ -80,6 +102,7 @@ class LiveRecorder(Recorder):
             self._paused_above = None
 
     def __exit__(self, *exception: Any) -> None:
+        self._unwatched = None
         self.resume()
         super().__exit__(*exception)
 
@@ -190,7 +213,7 @@ class LiveRecorder(Recorder):
         return {node: tensor for node, tensor in found if tensor is not None}
 
     def has_noted(self, error: BaseException) -> bool:
-        return bool(failure_of(error) or failure_of(error.__cause__))
+        return first_failed(error) is not None
 
     def note_failure(self, error: BaseException, frame: Frame) -> None:
         vars(error)[_FAILURE] = Failure(frame.obj)
@@ -204,7 +227,7 @@ class LiveRecorder(Recorder):
             self.adopt(_owner_of(module, base), renames=True)
 
     def enter_module(self, module: nn.Module, args: Sequence[Any]) -> None:
-        if _is_dynamo_compiling() or not self.is_following():
+        if _is_dynamo_compiling() or self._unwatched is not None or not self.is_following():
             return
         if self._paused_above is not None:  # An optimizer has failed, and the script goes on.
             self.resume()
@@ -213,7 +236,26 @@ class LiveRecorder(Recorder):
         if layer and layer.arity == len(args) and None not in wires:  # Nothing need be asked of PyTorch.
             return self.open_call(module, layer, wires, _NO_KEYWORDS, base)
         with private.no_function_modes():
-            self.open_module(module, args, private.hooked_keywords(base), base)
+            keywords = private.hooked_keywords(base)
+            self.open_module(module, args, keywords, base)
+        if _skips_padding(module, args, keywords):
+            self._unwatched = module
+            self.pause()
+
+    def close_call(self, result: Any, error: BaseException | None) -> None:
+        if self._unwatched is not None:
+            self._unwatched = None
+            self.resume()
+        super().close_call(result, error)
+
+
+def _skips_padding(module: nn.Module, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """For inference, an encoder gives zeros at padded places. Under any function mode it does not."""
+    if not isinstance(module, nn.TransformerEncoder) or module.training or not module.use_nested_tensor:
+        return False
+    padding = args[2] if len(args) > 2 else keywords.get("src_key_padding_mask")
+    is_learning = torch.is_grad_enabled() and any(weight.requires_grad for weight in module.parameters())
+    return padding is not None and not is_learning
 
 
 def _owner_of(module: nn.Module, frame: FrameType | None) -> nn.Module:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.optim.optimizer import (
     Optimizer,
     register_optimizer_step_post_hook,
@@ -14,6 +15,7 @@ from torch.optim.optimizer import (
 )
 
 from anftrace.engines.torch.eager.witness import Witness
+from anftrace.engines.torch.following.patching import patched
 from anftrace.engines.torch.following.sites import live_sites
 from anftrace.engines.torch.ir.graph import Node
 
@@ -23,8 +25,21 @@ STEP = "optimizer.step"  # the one node that stands for a whole step
 class Optimizers(Witness):
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after):
+        with (
+            register_optimizer_step_pre_hook(self._before),
+            register_optimizer_step_post_hook(self._after),
+            patched(Optimizer, "zero_grad", self._zero_grad),
+        ):
             yield
+
+    def _zero_grad(self, zero_grad: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or not self.recorder.is_following():
+            return zero_grad(*args, **kwargs)
+        self.recorder.pause()
+        try:
+            return zero_grad(*args, **kwargs)
+        finally:
+            self.recorder.resume()
 
     def _before(self, optimizer: Optimizer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         recorder = self.recorder

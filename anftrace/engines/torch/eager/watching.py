@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from types import FrameType
@@ -18,12 +19,13 @@ from anftrace.engines.torch.eager.checks import OwnChecks
 from anftrace.engines.torch.eager.devices import Devices
 from anftrace.engines.torch.eager.edits import Edits
 from anftrace.engines.torch.eager.indices import Indices
-from anftrace.engines.torch.eager.live import Failure, LiveRecorder, failure_of
+from anftrace.engines.torch.eager.live import Failure, LiveRecorder, failure_of, first_failed
 from anftrace.engines.torch.eager.loaders import Loaders
 from anftrace.engines.torch.eager.optimizers import Optimizers
 from anftrace.engines.torch.eager.reading import follow_sizes
 from anftrace.engines.torch.eager.samples import Samples
 from anftrace.engines.torch.eager.short_batches import ShortBatches
+from anftrace.engines.torch.eager.variables import name_inputs
 from anftrace.engines.torch.eager.witness import Finding, Witness
 from anftrace.engines.torch.following.adapter import library_line
 from anftrace.engines.torch.following.sites import is_users, live_sites, position_of, raising_sites
@@ -88,16 +90,16 @@ class Watch:
         return Report(tuple(found))
 
     def _finding(self, error: BaseException, always: bool) -> Finding | None:
-        cause = error
-        while not failure_of(cause) and cause.__cause__ and cause.__cause__ is not error:
-            cause = cause.__cause__
+        cause = first_failed(error) or error
         failure = failure_of(cause)
         if failure is None:
             if any(diagnostic.node for diagnostic in capture(error).diagnostics):  # another engine's
                 return None
-            cause, failure = error, Failure(Node("raise", self.recorder.root))
+            failure = Failure(Node("raise", self.recorder.root))
             failure.node.sites = raising_sites(error.__traceback__)
         node = failure.node
+        frames = [frame for each in (error, cause) for frame, _ in traceback.walk_tb(each.__traceback__)]
+        name_inputs(self.recorder, node, frames)
         follow_sizes(node)
         clash = rules.explain(node, cause)
         finding = Finding(node, str(cause).strip() or type(cause).__name__, clash.code, clash.blame)
@@ -108,6 +110,7 @@ class Watch:
         for witness in self._witnesses:
             with contextlib.suppress(Exception):
                 witness.explain(cause, failure, finding)
+        name_inputs(self.recorder, finding.node, frames)  # A witness may have brought in other tensors.
         if finding.node.op != "raise" or finding.node.operands:
             finding.notes += library_line(finding.node)
         is_bare = finding.node is node and node.op == "raise" and not (node.operands or finding.notes)
@@ -122,6 +125,8 @@ class Watch:
         if place not in self._warned:
             self._warned.add(place)
             finding.severity = "warning"
+            frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+            name_inputs(self.recorder, finding.node, reversed(frames))
             self._warnings.append(finding.diagnostic(self.recorder.tracer))
 
 

@@ -33,7 +33,7 @@ VIEWS = {"T", "mT", "H", "mH", "data", "real", "imag"}
 COMPOSITES = {"multi_head_attention_forward"}  # written in Python, and worth following inside
 PLAIN = {*INTEGERS, float, bool, str, type(None), type(...), torch.dtype}
 _NO_TENSORS = {*PLAIN, dict, OrderedDict, set}  # most of a module's attributes
-_UNNAMED = "tensor"
+UNNAMED = "tensor"
 _MAX_ITEMS = 256
 _MAX_NESTING = 4
 _innermost: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
@@ -175,7 +175,7 @@ class Recorder(TorchFunctionMode):
         type_ = type_of(tensor)
         wire = self.known(tensor)
         if wire is None:
-            return self.introduce(tensor, "weight" if isinstance(tensor, nn.Parameter) else "input", _UNNAMED)
+            return self.introduce(tensor, "weight" if isinstance(tensor, nn.Parameter) else "input", UNNAMED)
         return wire if _is_same(wire.type, type_) else wire._replace(type=type_)
 
     def known(self, tensor: object) -> Wire | None:
@@ -204,9 +204,11 @@ class Recorder(TorchFunctionMode):
                     continue
                 # Of tied weights, the first name is the one that PyTorch lists.
                 known = None if is_renamed else self.known(tensor)
-                is_named = known and known.node.op == "weight" and known.node.name != _UNNAMED
+                is_named = known and known.node.op == "weight" and known.node.name != UNNAMED
                 if not is_named and not nn.parameter.is_lazy(tensor):
-                    weight = self.introduce(tensor, "weight", f"{path}.{key}".lstrip("."))
+                    # A layer on its own has no path, and "weight `weight`" would say nothing.
+                    owner = path or (private.class_name(module) if key in ("weight", "bias") else "")
+                    weight = self.introduce(tensor, "weight", f"{owner}.{key}".lstrip("."))
                     weight.node.sites = built_at(module)[:1]
 
     def tie(self, tensor: torch.Tensor, wire: Wire) -> Wire:
@@ -312,10 +314,11 @@ class Recorder(TorchFunctionMode):
     def leave_module(self, module: nn.Module, _args: Any, result: Any) -> None:
         if torch.compiler.is_dynamo_compiling() or not self._open or self._open[-1][0] is not module:
             return
-        if not Recorder.is_following(self):
-            return
-        _, caller, outer, inner = self._open.pop()
-        error = private.hooked_error()
+        if Recorder.is_following(self):
+            self.close_call(result, private.hooked_error())
+
+    def close_call(self, result: Any, error: BaseException | None) -> None:
+        module, caller, outer, inner = self._open.pop()
         if error is not None:
             with private.no_function_modes():
                 self.note_raise(error, module)

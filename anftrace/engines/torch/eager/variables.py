@@ -1,0 +1,58 @@
+"""Naming the tensors that no operator made, such as those of `from_numpy`, `LongTensor` and `torch.load`.
+
+PyTorch tells a function mode nothing of them. So a report looks for them in the user's variables and source.
+"""
+
+from __future__ import annotations
+
+import ast
+import dis
+import itertools
+from collections.abc import Iterable, Sequence
+from types import CodeType, FrameType
+
+from anftrace.engines.torch.eager.history import upstream
+from anftrace.engines.torch.eager.live import LiveRecorder
+from anftrace.engines.torch.eager.source import enclosing, end
+from anftrace.engines.torch.following.recorder import UNNAMED
+from anftrace.engines.torch.following.sites import is_users, position_of
+from anftrace.engines.torch.ir.graph import Node, Site, Wire
+
+_STORES = ("STORE_NAME", "STORE_FAST", "STORE_GLOBAL", "STORE_DEREF")
+
+
+def name_inputs(recorder: LiveRecorder, node: Node, frames: Iterable[FrameType]) -> None:
+    """Those that `node` was computed from. The frames come outermost first, as that is nearest the maker."""
+    history = [node, *upstream(node.operands)]
+    unnamed = {each for each in history if each.op == "input" and each.name == UNNAMED}
+    if not unnamed:
+        return
+    for frame in frames:
+        for name, value in list(frame.f_locals.items()) if is_users((frame.f_code, 0)) else ():
+            if (wire := recorder.known(value)) and wire.node in unnamed and not name.startswith("_"):
+                wire.node.name, wire.node.sites = name, _assignment(frame.f_code, name)
+                unnamed.remove(wire.node)
+    for user in history:
+        if user.args and isinstance(first := user.args[0], Wire) and first.node in unnamed:
+            _name_after_call(first.node, user)
+
+
+def _assignment(code: CodeType, name: str) -> Sequence[Site]:
+    """The call in `name = call(...)`, if nothing else sets the variable."""
+    steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    values = [a for a, b in itertools.pairwise(steps) if b.opname in _STORES and b.argval == name]
+    is_parameter = name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    is_one_call = len(values) == 1 and values[0].opname.startswith("CALL") and not is_parameter
+    return [(code, values[0].offset)] if is_one_call else ()
+
+
+def _name_after_call(tensor: Node, user: Node) -> None:
+    """In `torch.from_numpy(rows).float()`, no variable ever holds the first tensor."""
+    if not (user.sites and is_users(user.sites[0])):
+        return
+    code = user.sites[0][0]
+    match enclosing(user.sites[0])[-1:]:
+        case [ast.Call(ast.Attribute(ast.Call(ast.Attribute(_, name) | ast.Name(name)) as maker, user.op))]:
+            calls = ((code, s.offset) for s in dis.get_instructions(code) if s.opname.startswith("CALL"))
+            tensor.name = name
+            tensor.sites = [site for site in calls if position_of(site)[1::2] == end(maker)][:1]
