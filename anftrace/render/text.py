@@ -61,6 +61,9 @@ def _summary(report: Report) -> str:
     counts = Counter("undecided" if is_undecided(d) else d.severity for d in report.diagnostics)
     if len(report.diagnostics) == counts["error"] == 1:
         return ""
+    # Only a real run gives this warning. It has checked nothing, and may have failed since.
+    if {d.code for d in report.diagnostics} == {"shape.silent_broadcast"}:
+        return plural(len(report.diagnostics), "warning")
     parts = [plural(counts["error"], "error") if counts["error"] else "no error found"]
     if counts["warning"]:
         parts.append(plural(counts["warning"], "warning"))

@@ -51,6 +51,17 @@ def test_a_prefix_on_every_key():
     assert "62 missing keys, 62 unexpected keys" in text and "remove the prefix 'module.'" in text
 
 
+def test_a_prefix_on_a_model_with_a_batch_norm():
+    net = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
+    saved = nn.DataParallel(net).state_dict()
+    assert "remove the prefix 'module.'" in report_of(lambda: net.load_state_dict(saved))
+
+
+def test_weights_that_are_one_level_down():
+    saved = {"epoch": 3, "optimizer": {}, "model": Net().state_dict()}
+    assert "load the checkpoint's ['model']" in report_of(lambda: Net().load_state_dict(saved))
+
+
 def test_keys_are_no_fault_unless_strict():
     text = report_of(lambda: Net().load_state_dict({"head.bias": torch.ones(3)}, strict=False))
     assert "`head.bias` is [3]" in text and "missing" not in text

@@ -259,6 +259,52 @@ def test_a_shape_fault_is_not_put_down_to_a_scalar_on_the_cpu(tmp_path):
     assert fault.code.startswith("shape") and "is on" not in text
 
 
+@pytest.mark.parametrize(
+    "body, words",
+    [
+        ("rows = torch.from_numpy(x.numpy().astype('d'))  # !\nnet(rows)", "dtype of input `rows`"),
+        (
+            "rows = torch.from_numpy(x.numpy().T).half()  # !\nnet(rows.float())",
+            "axis 1 of input `from_numpy`",
+        ),
+        ("ids = torch.LongTensor([9])  # !\nnn.Embedding(4, 2)(ids)", "index 9 comes from `ids`"),
+        ("y = torch.from_numpy(x.numpy()[:, 0])  # !\nF.mse_loss(net(x), y)", "rank of input `y`"),
+        ("net(x.T)", "axis 1 of weight `Linear.weight`"),
+    ],
+)
+def test_a_tensor_that_no_operator_made_has_a_name_and_a_line(tmp_path, body, words):
+    assert words in run(tmp_path, body)[1]
+
+
+def test_an_item_goes_by_its_key(tmp_path):
+    body = "a, b = [torch.Tensor(3, 4)], {'k': torch.Tensor(3, 5)}\ntorch.stack([a[0], b['k']])"
+    text = run(tmp_path, body)[1]
+    assert "4 is axis 1 of input `a[0]`" in text and "5 is axis 1 of input `b['k']`" in text
+
+
+def test_a_variable_that_is_set_twice_is_given_no_line(tmp_path):
+    body = "rows = torch.FloatTensor(4, 5)\nif len(x) > 9:\n    rows = torch.FloatTensor(4, 3)\nnet(rows)"
+    text = run(tmp_path, body)[1]
+    assert "input `rows`" in text and "FloatTensor" not in text
+
+
+@pytest.mark.parametrize("how", ["", " from error", " from None"])
+def test_an_error_raised_again_keeps_its_report(tmp_path, how):
+    body = "try:\n    x[torch.tensor([7])]  # !\nexcept IndexError as error:\n"
+    [error], text, _ = run(tmp_path, body + f"    raise RuntimeError('step 3'){how}")
+    assert error.code == "index.range" and "raised again as RuntimeError: step 3" in text
+
+
+def test_a_handler_that_fails_has_its_own_report(tmp_path):
+    [error], _, _ = run(tmp_path, "try:\n    x[torch.tensor([7])]\nexcept IndexError:\n    x @ x  # !")
+    assert error.code == "shape.matmul"
+
+
+def test_the_limit_of_a_label_is_followed_through_a_view(tmp_path):
+    body = "head = nn.Linear(3, 2)  # !\nF.cross_entropy(head(x[None]).view(-1, 2), torch.arange(4))"
+    assert "the limit is set by the layer" in run(tmp_path, body)[1]
+
+
 def test_explaining_runs_no_hook_and_changes_no_gradient(tmp_path):
     body = "seen = []\nh = w.exp()\nh.register_hook(seen.append)\n"
     body += "((h // 2).sum() + net(x).sum()).backward(retain_graph=True)"
@@ -284,6 +330,7 @@ def test_a_silent_broadcast_warns_once(tmp_path, line):
     [warning], text, _ = run(tmp_path, f"y = torch.randn(4)\nfor _ in range(3):\n    {line}  # !")
     assert (warning.severity, warning.code) == ("warning", "shape.silent_broadcast") and "[4,4]" in text
     assert len(warning.stack) <= 2
+    assert text.endswith(" 1 warning") and "no error found" not in text
 
 
 @pytest.mark.parametrize(

@@ -283,3 +283,36 @@ def test_filters_and_modes_that_the_code_sets_outlast_the_block():
         assert torch.overrides._get_current_function_mode_stack() == [mode]
         mode.__exit__(None, None, None)
         assert warnings.filters[0][1].pattern == "mine"
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_an_encoder_gives_the_same_output_at_padded_places():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 2).eval()
+    rows, padding = torch.randn(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
+
+    def work():
+        encoded = encoder(rows, src_key_padding_mask=padding)
+        assert torch.equal(encoded, plain)
+        with pytest.raises((RuntimeError, AssertionError)):
+            encoder(rows[..., :4], src_key_padding_mask=padding)
+        return encoded @ encoded
+
+    with torch.no_grad():
+        plain = encoder(rows, src_key_padding_mask=padding)
+        assert failure(work)[0].code == "shape.matmul"  # The watch goes on after it, and after its failure.
+
+
+def test_a_module_that_is_given_an_array():
+    assert "`torch.from_numpy`" in failure(nn.Linear(2, 2), torch.ones(1, 2).numpy())[0].help
+
+
+def test_the_watch_goes_on_after_zero_grad():
+    layer, plain = nn.Linear(2, 2), torch.optim.Optimizer.zero_grad
+    layer(torch.ones(2)).sum().backward()
+
+    def work():
+        torch.optim.SGD(layer.parameters()).zero_grad(set_to_none=False)
+        return torch.ones(2, 3) @ layer.weight
+
+    assert failure(work)[0].code == "shape.matmul"
+    assert not layer.weight.grad.any() and torch.optim.Optimizer.zero_grad is plain

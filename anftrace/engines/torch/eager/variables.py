@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import dis
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType
 
 from anftrace.engines.torch.eager.history import upstream
@@ -18,6 +18,7 @@ from anftrace.engines.torch.following.recorder import UNNAMED
 from anftrace.engines.torch.following.sites import is_users, position_of
 from anftrace.engines.torch.ir.graph import Node, Site, Wire
 
+_MOST_ITEMS = 256
 _STORES = ("STORE_NAME", "STORE_FAST", "STORE_GLOBAL", "STORE_DEREF")
 
 
@@ -28,13 +29,25 @@ def name_inputs(recorder: LiveRecorder, node: Node, frames: Iterable[FrameType])
     if not unnamed:
         return
     for frame in frames:
-        for name, value in list(frame.f_locals.items()) if is_users((frame.f_code, 0)) else ():
-            if (wire := recorder.known(value)) and wire.node in unnamed and not name.startswith("_"):
+        for name, value in _held_by(frame) if is_users((frame.f_code, 0)) else ():
+            if (wire := recorder.known(value)) and wire.node in unnamed:
                 wire.node.name, wire.node.sites = name, _assignment(frame.f_code, name)
                 unnamed.remove(wire.node)
     for user in history:
         if user.args and isinstance(first := user.args[0], Wire) and first.node in unnamed:
             _name_after_call(first.node, user)
+
+
+def _held_by(frame: FrameType) -> Iterator[tuple[str, object]]:
+    """The variables, and then the first items of those that are lists, tuples or dicts."""
+    variables = [(name, value) for name, value in frame.f_locals.items() if not name.startswith("_")]
+    yield from variables
+    for name, value in variables:
+        if type(value) in (list, tuple, dict):
+            items = value.items() if type(value) is dict else enumerate(value)
+            for key, item in itertools.islice(items, _MOST_ITEMS):
+                if type(key) in (int, str):
+                    yield f"{name}[{key!r}]", item
 
 
 def _assignment(code: CodeType, name: str) -> Sequence[Site]:

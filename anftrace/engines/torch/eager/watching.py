@@ -105,11 +105,11 @@ class Watch:
         finding = Finding(node, str(cause).strip() or type(cause).__name__, clash.code, clash.blame)
         if rules.first_line(cause) not in str(clash) and node.op != "raise":
             finding.notes.append(str(clash))
-        if cause is not error:
-            finding.notes.append(f"raised again as {type(error).__name__}: {rules.first_line(error)}")
         for witness in self._witnesses:
             with contextlib.suppress(Exception):
                 witness.explain(cause, failure, finding)
+        if cause is not error:
+            finding.notes.append(f"raised again as {type(error).__name__}: {rules.first_line(error)}")
         name_inputs(self.recorder, finding.node, frames)  # A witness may have brought in other tensors.
         if finding.node.op != "raise" or finding.node.operands:
             finding.notes += library_line(finding.node)
