@@ -281,10 +281,7 @@ def _who(step: Step) -> str:
 
 def worth_showing(step: Step) -> Step | None:
     """The step, if its line would tell the reader something. An input's declaration doesn't."""
-    if step.location is None or step.op == "parameter":
-        return None
-    is_declared = step.op == "input" and not step.location.function  # A script's input is made by its code.
-    return None if is_declared else step
+    return step if step.location is not None and step.op not in ("input", "parameter") else None
 
 
 def _size(sized: Step | Lineage) -> str:

@@ -262,13 +262,16 @@ def test_a_shape_fault_is_not_put_down_to_a_scalar_on_the_cpu(tmp_path):
 @pytest.mark.parametrize(
     "body, words",
     [
-        ("rows = torch.from_numpy(x.numpy().astype('d'))  # !\nnet(rows)", "dtype of input `rows`"),
+        ("rows = torch.from_numpy(x.numpy().astype('d'))  # !\nnet(rows)", "f64 is set by `from_numpy`"),
         (
             "rows = torch.from_numpy(x.numpy().T).half()  # !\nnet(rows.float())",
-            "axis 1 of input `from_numpy`",
+            "4 is set by `from_numpy`",
         ),
-        ("ids = torch.LongTensor([9])  # !\nnn.Embedding(4, 2)(ids)", "index 9 comes from `ids`"),
-        ("y = torch.from_numpy(x.numpy()[:, 0])  # !\nF.mse_loss(net(x), y)", "rank of input `y`"),
+        ("ids = torch.LongTensor([9])  # !\nnn.Embedding(4, 2)(ids)", "index 9 comes from `LongTensor`"),
+        (
+            "y = torch.from_numpy(x.numpy()[:, 0])  # !\nF.mse_loss(net(x), y)",
+            "rank 1 is set by `from_numpy`",
+        ),
         ("net(x.T)", "axis 1 of weight `Linear.weight`"),
     ],
 )

@@ -80,8 +80,6 @@ class Devices(Witness):
         if source.op == "weight":
             whose = "" if source is wire.node else f", as `{source.name}` is"
             return note_at(source, f"{subject}{whose}, and was not seen to be moved")
-        if source.op == "input":
-            return note_at(source, subject)
         if source.sites:
             how = "computed" if source.call is None else "made"  # An old node has forgotten its operands.
             return note_at(source, f"{subject}, {how} there by `{name_of(source)}`")
