@@ -5,6 +5,7 @@ Usage: python benchmarks/torch_architectures.py [--seed N] [-v] [NAME]...
 
 import argparse
 import copy
+import inspect
 import os
 import random
 import re
@@ -48,12 +49,11 @@ def with_argument(model: nn.Module, paths: list[str], argument: str, value: int)
     """A copy in which these layers are built again, by the recipe that they print."""
     model = copy.deepcopy(model)
     for path in paths:
-        old = model.get_submodule(path)
-        first, second, rest = re.fullmatch(r"\w+\(([^,]*)(?:, ([^,]*))?(.*)\)", repr(old)).groups()
-        is_second = argument in ("out_features", "out_channels", "embedding_dim", "num_channels")
-        words = [first, value] if is_second else [value, *filter(None, [second])]
-        source = f"{type(old).__name__}({', '.join(map(str, words))}{rest})"
-        model.set_submodule(path, eval(source, vars(nn)).eval())
+        args, kwargs = eval(
+            repr(old := model.get_submodule(path)), {type(old).__name__: lambda *a, **k: (a, k)}
+        )
+        given = inspect.signature(type(old)).bind(*args, **kwargs).arguments
+        model.set_submodule(path, type(old)(**given | {argument: value}).eval())
     return model
 
 
