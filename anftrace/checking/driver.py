@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from anftrace import Collector, InputError, Report, Value
+from anftrace import Collector, Diagnostic, InputError, Report, Value
 from anftrace.checking.accepts.conflicts import report_conflict
 from anftrace.checking.accepts.finding import find
 from anftrace.checking.accepts.numbers import NumberChecks
-from anftrace.checking.accepts.telling import record, report_doubt, report_missing_ranks, tell
+from anftrace.checking.accepts.telling import GIVE_NUMBERS, record, report_doubt, report_missing_ranks, tell
 from anftrace.checking.accepts.wording import pinned_to
 from anftrace.checking.advice.helping import with_help
 from anftrace.checking.advice.repeats import fold_repeats
@@ -25,6 +25,9 @@ from anftrace.checking.specs import Inputs
 from anftrace.report.records import Argument, SizeCondition
 from anftrace.shapes import Conditions
 from anftrace.shapes.claims import names_of
+from anftrace.shapes.deadline import Overtime, within
+
+_SECONDS_FOR_NAMES = 60
 
 
 class _Outcome(NamedTuple):
@@ -49,13 +52,18 @@ def check(
     """
     with _opened(target, engine, options) as job:
         bound = job.bind(inputs, dims)
-        outcome = _infer(job, with_open_sizes_named(bound))
-        if outcome.run is None:
-            return outcome.report
-        if outcome.report.verdict == "error":
-            return _failed(job, outcome, outcome.run)
+        inputs = with_open_sizes_named(bound)
         is_as_declared = all(value == job.declared.get(name) for name, value in bound.items())
-        return _passed(job, outcome, outcome.run, is_as_declared=is_as_declared)
+        try:
+            with within(_SECONDS_FOR_NAMES):
+                outcome = _infer(job, inputs)
+                if outcome.run and outcome.report.verdict != "error":
+                    return _passed(job, outcome, outcome.run, is_as_declared=is_as_declared)
+        except Overtime:
+            message = f"the conditions on the named sizes were not worked out in {_SECONDS_FOR_NAMES} s"
+            note = Diagnostic("note", "undecided.size", message, GIVE_NUMBERS)
+            return Report((note,), accepts=record(inputs, (), is_complete=False))
+        return _failed(job, outcome, outcome.run) if outcome.run else outcome.report
 
 
 def snapshot(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from anftrace.shapes.bounds import highest, lowest
+from anftrace.shapes.deadline import mind_the_time
 from anftrace.shapes.expressions import (
     Dim,
     Expression,
@@ -147,6 +148,7 @@ def _joined(word: Literal["and", "or"], claims: Iterable[Claim]) -> Claim:
 @functools.lru_cache(maxsize=4096)
 def _relation(expression: Expression, sign: Sign) -> Claim:
     """In lowest terms, so that `80*N == 48*N` is false and `2*N == 6` is `N == 3`."""
+    mind_the_time()
     positive = tuple(atom for atom in common_factor(expression)[1] if lowest(summed([((atom,), 1)])) >= 1)
     if positive:
         return compared(exact_quotient(expression, summed([(positive, 1)])), sign, 0)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from anftrace.shapes.claims import Claim, compared, is_met, names_of
+from anftrace.shapes.deadline import mind_the_time
 from anftrace.shapes.expressions import Expression
 from anftrace.shapes.solver import Solver, Undecidable, groups, is_linear
 
@@ -33,6 +34,7 @@ def nearest(solver: Solver, claims: Sequence[Claim], guess: Mapping[str, int]) -
 
 
 def _meets(claims: Sequence[Claim], point: Numbers) -> bool:
+    mind_the_time()
     return min(point.values()) >= 1 and all(is_met(claim, point) for claim in claims)
 
 

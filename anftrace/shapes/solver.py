@@ -13,10 +13,13 @@ from typing import Any
 
 from anftrace.shapes.bounds import highest, lowest
 from anftrace.shapes.claims import Claim, Junction, Relation, compared, names_of, negation, relations_in
+from anftrace.shapes.deadline import mind_the_time
 from anftrace.shapes.expressions import Atom, Expression, Known, Product, atoms_in, summed, terms_of
 
 _MOST_OPERATIONS = 300_000  # for one question: isl's own count, so that answers don't depend on the machine
 _MOST_PIECES = 64
+# Floors and extremes in one question. With more, a single operation of isl's can take minutes.
+_MOST_ATOMS = 16
 
 
 class Undecidable(Exception):
@@ -69,7 +72,7 @@ class Solver:
         if any(claim is False for claim in claims):
             return True
         try:
-            if self._is_empty(claims):
+            if self._is_empty(claims := _affordable(claims)):
                 return True
             facts = self._positive_products(claims)
             return bool(facts) and self._is_empty([*claims, *facts])
@@ -121,7 +124,8 @@ class Solver:
 
     def _ask(self, claims: Sequence[Claim], question: Callable[[Any], Any]) -> Any:
         """Put a question to isl's set of the sizes that meet the claims. Raises `Undecidable`."""
-        if not is_installed():
+        mind_the_time()
+        if not is_installed() or len(_affordable(claims)) < len(claims):
             raise Undecidable
         import islpy
 
@@ -191,6 +195,22 @@ class Solver:
 
     def _variable(self, product: Product) -> str:
         return self._variables.setdefault(product, f"v{len(self._variables)}")
+
+
+def _affordable(claims: Sequence[Claim]) -> Sequence[Claim]:
+    """As many of the claims as isl can bear, the last first. What rules out some of them rules out all."""
+    atoms: frozenset[Atom] = frozenset()
+    kept = set()
+    for claim in (*claims[-1:], *claims):
+        if len(more := atoms | _operations_in(claim)) <= _MOST_ATOMS:
+            atoms = more
+            kept.add(claim)
+    return [claim for claim in claims if claim in kept]
+
+
+@functools.lru_cache(maxsize=4096)
+def _operations_in(claim: Claim) -> frozenset[Atom]:
+    return frozenset(atom for r in relations_in(claim) for atom in atoms_in(r.expression) if atom.operation)
 
 
 def _is_linear(product: Product) -> bool:

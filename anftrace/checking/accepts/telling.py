@@ -19,6 +19,7 @@ from anftrace.shapes.claims import Claim, names_of
 from anftrace.shapes.spelling import stated
 from anftrace.shapes.statements import Statement
 
+GIVE_NUMBERS = "give the sizes with --input or --dim to decide it"
 _LONGEST_COMPLAINT = 110  # A longer one is mostly nested floors, which explain nothing.
 
 
@@ -44,9 +45,8 @@ def tell(answer: Answer, checks: NumberChecks) -> tuple[list[Diagnostic], list[S
 
 def report_doubt(doubt: str, gap: Condition | None, collector: Collector) -> None:
     lost = "no rule says which sizes this takes" if gap else "the conditions could not be confirmed"
-    help = "give the sizes with --input or --dim to decide it"
     with resume(gap.frame) if gap and gap.frame else contextlib.nullcontext():
-        collector.add(f"{lost}, and {doubt}", severity="note", code="undecided.size", help=help)
+        collector.add(f"{lost}, and {doubt}", severity="note", code="undecided.size", help=GIVE_NUMBERS)
 
 
 def report_missing_ranks(inputs: Values, collector: Collector) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,6 +12,9 @@ from anftrace.checking.advice.limits import Limits
 from anftrace.checking.advice.repeats import fold_errors
 from anftrace.checking.advice.suspects import find_suspects
 from anftrace.checking.advice.trials import Suggestion, Trials
+from anftrace.shapes.deadline import Overtime, within
+
+_SECONDS_FOR_THE_RULE = 1.0
 
 
 def with_help(diagnostics: Sequence[Diagnostic], trials: Trials) -> Sequence[Diagnostic]:
@@ -44,12 +48,16 @@ def _suggestion(fault: Diagnostic, trials: Trials) -> Suggestion | None:
     found = trials.first_passing(filter(trials.needs_no_export, forms), suspects)
     if found or not suspects or trials.are_over:
         return found
+    limits, nearest, rule = None, [], ""
     with trials.one_more():
         limits = Limits(job, inputs, suspects)
-    nearest, guessed = list(limits.changes()), list(other_sizes(suspects, inputs, job.declared))
-    ordered = [*nearest, *forms, *guessed] if limits.are_plain else [*forms, *guessed, *nearest]
+        nearest = list(limits.changes())
+    guessed = list(other_sizes(suspects, inputs, job.declared))
+    ordered = [*nearest, *forms, *guessed] if limits and limits.are_plain else [*forms, *guessed, *nearest]
     found = trials.first_passing(ordered, suspects)
-    rule = found and limits.rule(found.change)
+    if found and limits:
+        with contextlib.suppress(Overtime), within(_SECONDS_FOR_THE_RULE):
+            rule = limits.rule(found.change)
     if not (found and rule):
         return found
     return replace(found, text=f"{found.text}; {rule}", meets_one_rule=len(found.change) == 1)

@@ -17,8 +17,10 @@ from anftrace.checking.naming import Values, free_names
 from anftrace.checking.protocol import Job
 from anftrace.info.value import Dim
 from anftrace.shapes import Conditions
+from anftrace.shapes.deadline import Overtime, within
 
 _SECONDS = 1.0
+_SECONDS_FOR_NAMES = 3.0
 _MOST_TRIES = 60
 _TRACER = Tracer(name="help")  # so that a trace tells the tries from the check
 
@@ -70,9 +72,13 @@ class Trials:
 
     @contextlib.contextmanager
     def one_more(self) -> Iterator[None]:
-        """For the run with names, which is no try: it doesn't count against their time."""
+        """For the run with names, which is no try: it has a time of its own, after which it ends."""
         started = time.process_time()
-        with _TRACER.attempt("named sizes, for help"):
+        with (
+            contextlib.suppress(Overtime),
+            _TRACER.attempt("named sizes, for help"),
+            within(_SECONDS_FOR_NAMES),
+        ):
             yield
         self._deadline += time.process_time() - started
         self.job.allow(_SECONDS)

@@ -14,6 +14,8 @@ from onnx_stacks import random_stack
 from onnx_text import check, model
 
 from anftrace import Report, format_text
+from anftrace.checking import driver
+from anftrace.checking.advice import trials
 from anftrace.engines import onnx as engine
 from anftrace.shapes import solver
 
@@ -228,3 +230,11 @@ def test_help_never_cuts_a_name_loose_from_its_formula():
     assert only_fault(engine.check(proto, dims={"new": 3})).help.startswith("passes with x=f32[1]")
     proto.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 3
     assert "mask=f32[past]" not in (only_fault(engine.check(proto)).help or "")
+
+
+def test_algebra_that_takes_too_long_is_undecided_and_costs_help_only_its_rule(monkeypatch):
+    monkeypatch.setattr(driver, "_SECONDS_FOR_NAMES", 0)
+    monkeypatch.setattr(trials, "_SECONDS_FOR_NAMES", 0)
+    report = engine.check(CASES / "accepts/pyramid.onnx")
+    assert (report.verdict, report.accepts.complete) == ("undecided", False)
+    assert engine.check(CASES / "accepts/windows.onnx", ["[2,15,3]"]).diagnostics[0].help.endswith("[2,14,3]")
