@@ -6,25 +6,56 @@ believed about a failure only if a plain run shows it too.
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
 
-from anftrace import Facet, Ref
+from anftrace import Facet, Frame, Ref
 from anftrace.engines.torch import private
+from anftrace.engines.torch.fakes import conversions, guards
 from anftrace.engines.torch.fakes.faking import FakeRecorder
 from anftrace.engines.torch.following.sites import live_sites
 from anftrace.engines.torch.ir.graph import Node
-from anftrace.engines.torch.ir.integers import Measured, plain
+from anftrace.engines.torch.ir.integers import Comparison, Measured, MeasuredFloat, bare, comparisons
 from anftrace.shapes import Size, axes_of
 
 _COUNTS = (torch.Tensor.numel, torch.numel)
+_KEPT_COMPARISONS = 32
 
 
 class MeasuringRecorder(FakeRecorder):
+    _compared: Sequence[Comparison] = ()  # the last of a run that has ended
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        # A run with named sizes is believed as it stands, so it keeps Python's own `len` and `int`.
+        is_second_run = type(self) is MeasuringRecorder
+        forwards = [self.root.function, *(layer.forward for layer in self._layers.values())]
+        token = comparisons.set(deque(maxlen=_KEPT_COMPARISONS))
+        try:
+            with (
+                conversions.remembering(map(inspect.unwrap, forwards if is_second_run else ())),
+                super().following(),
+            ):
+                yield
+        finally:
+            self._compared = list(comparisons.get() or ())
+            comparisons.reset(token)
+
+    def note_failure(self, error: BaseException, frame: Frame) -> None:
+        if frame.obj.op == "raise":
+            frame.obj.compared = guards.compared_for(error, comparisons.get() or self._compared)
+        super().note_failure(error, frame)
+
+    def abstract(self, value: Any, depth: int = 0) -> Any:
+        return bare(value) if type(value) is MeasuredFloat else super().abstract(value, depth)
+
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -58,4 +89,4 @@ class MeasuringRecorder(FakeRecorder):
     def stand_in(self, value: Any) -> Any:
         if type(value) is torch.Size:
             return torch.Size(map(self.stand_in, value))
-        return plain(value) if type(value) is Measured else super().stand_in(value)
+        return bare(value) if type(value) in (Measured, MeasuredFloat) else super().stand_in(value)

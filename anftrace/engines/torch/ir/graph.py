@@ -11,7 +11,7 @@ import torch
 
 from anftrace import Location, Value
 from anftrace.engines.torch.ir.integers import Measured
-from anftrace.shapes import Shape
+from anftrace.shapes import Shape, Size
 
 Site = tuple[CodeType, int]  # an instruction of Python code
 Type = tuple[torch.dtype, Sequence[Any] | None]
@@ -43,6 +43,7 @@ class Node:
     callees: Sequence[Call] = ()
     results: Sequence[Sequence[Wire]] = ()  # for each output of a `cond`, what its branches give
     uses: Mapping[str, Location] = {}  # of a `raise`, where each of `kwargs` is written
+    compared: Sequence[Size] = ()  # of a `raise`, the sizes whose comparison led to it
     sequence = -1  # in a real run, the number that autograd gives to the first gradient function made here
     made: Callable[[], object] | None = None  # in a real run, a weak reference to its first result
     made_id = 0  # and the `id` of that

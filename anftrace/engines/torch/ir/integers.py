@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable
+from contextvars import ContextVar
 from numbers import Real
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 from anftrace.engines.torch.ir.route import note_comparison, note_escape
 from anftrace.shapes import Claim, Size
 
 _MOST_OPERATIONS = 16  # Of a longer computation, such as `total += n` in a loop, only the result is kept.
 plain: Callable[[int], int] = int.__int__  # unlike `int()`, this is not an escape
+_OF_FLOATS = {operator.add: "+", operator.sub: "-", operator.mul: "x", operator.floordiv: "//"}
+_OF_FLOATS |= {operator.truediv: "div", operator.pow: "pow"}
+
+
+class Comparison(NamedTuple):
+    code: CodeType
+    frame_id: int
+    line: int
+    sizes: tuple[Size, Size]
+
+
+comparisons: ContextVar[deque[Comparison] | None] = ContextVar("comparisons", default=None)
 
 
 def size_of(integer: int) -> Size:
@@ -39,6 +55,9 @@ def _comparison(compare: Callable[[Any, Any], Any], claim: Callable[[Size, Size]
         if not isinstance(other, int):
             return _forgetting(compare)(self, other) if isinstance(other, Real) else NotImplemented
         note_comparison(claim(self.size, size_of(other)), self.size, size_of(other))
+        if (latest := comparisons.get()) is not None:
+            frame = sys._getframe(1)
+            latest.append(Comparison(frame.f_code, id(frame), frame.f_lineno, (self.size, size_of(other))))
         return compare(plain(self), plain(other))
 
     return method
@@ -50,9 +69,62 @@ def _forgetting(compute: Callable[..., Any]) -> Any:
         if any(hasattr(operand, "__torch_function__") for operand in operands):
             return NotImplemented
         note_escape(*(operand.size for operand in operands if isinstance(operand, Measured)))
-        return compute(*(plain(item) if isinstance(item, Measured) else item for item in operands))
+        result = compute(*map(bare, operands))
+        return _remembered(result, _OF_FLOATS[compute], *operands) if compute in _OF_FLOATS else result
 
     return method
+
+
+def bare(value: Any) -> Any:
+    """The built-in number for one that remembers."""
+    if isinstance(value, Measured):
+        return plain(value)
+    return float.__float__(value) if isinstance(value, MeasuredFloat) else value
+
+
+def _remembered(result: Any, operation: str, *operands: Any) -> Any:
+    """No formula of named sizes holds a float, so only numbers are followed through one."""
+    if type(result) not in (int, float) or not all(type(bare(item)) in (int, float) for item in operands):
+        return result
+    parts = [item.size if hasattr(item, "size") else Size(item) for item in operands]
+    operations = sum(getattr(item, "operations", 0) for item in operands) + 1
+    if operations > _MOST_OPERATIONS or any(type(part.value) not in (int, float) for part in parts):
+        return result
+    made: Any = (Measured if type(result) is int else MeasuredFloat)(result)
+    made.size, made.operations = Size.derived(result, operation, *parts), operations
+    return made
+
+
+def _both_ways(compute: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    method = _forgetting(compute)
+    return method, lambda self, other: method(other, self)
+
+
+class MeasuredFloat(float):
+    """A size on its way through a float, as in `round(n ** 0.5)` or `math.ceil(n / 2)`."""
+
+    size: Size
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __pow__ = _forgetting(operator.floordiv), _forgetting(operator.pow)
+
+    def __trunc__(self) -> Any:
+        return _remembered(int(bare(self)), "int", self)
+
+    def __floor__(self) -> Any:
+        return _remembered(math.floor(bare(self)), "floor", self)
+
+    def __ceil__(self) -> Any:
+        return _remembered(math.ceil(bare(self)), "ceil", self)
+
+    def __round__(self, digits: Any = None) -> Any:
+        return _remembered(round(bare(self), digits), "round", self)
+
+    def __deepcopy__(self, _memo: object) -> MeasuredFloat:
+        return self
 
 
 class Measured(int):
@@ -81,7 +153,7 @@ class Measured(int):
     __gt__, __ge__ = _comparison(operator.gt, operator.gt), _comparison(operator.ge, operator.ge)
 
     __int__, __float__ = _forgetting(int), _forgetting(float)
-    __truediv__, __pow__, __abs__ = _forgetting(operator.truediv), _forgetting(pow), _forgetting(abs)
+    __truediv__, __pow__, __abs__ = _forgetting(operator.truediv), _forgetting(operator.pow), _forgetting(abs)
     __and__, __lshift__, __rshift__ = map(_forgetting, (operator.and_, operator.lshift, operator.rshift))
     __rand__, bit_length = __and__, _forgetting(int.bit_length)
 

@@ -111,7 +111,7 @@ def explain(node: Node, error: BaseException) -> Clash:
     except Clash as clash:
         return clash.with_traceback(None)  # Its frames would hold the user's error, and so their tensors.
     if node.op == "raise":
-        return Clash(first_line(error), code=type(error).__name__)
+        return Clash(first_line(error), *node.compared, code=type(error).__name__)
     return Clash(first_line(error), *asking.wrong_sizes(node), code=f"torch.{name}")
 
 

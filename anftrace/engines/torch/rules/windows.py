@@ -209,3 +209,31 @@ def pixel_shuffle(input: Tensor, factor: int) -> Shape:
         height * factor,
         width * factor,
     ]
+
+
+@rule("grid_sample grid_sampler grid_sampler_2d grid_sampler_3d")
+def grid_sample(input: Tensor, grid: Tensor, *_: Any, **__: Any) -> Shape:
+    x = input.ranked(4, 5)
+    batch, *area, coordinates = grid.ranked(len(x))
+    same(coordinates, len(x) - 2, "the grid needs a coordinate for each spatial axis")
+    filled(x[2:])
+    return [same(x[0], batch, "the input and the grid differ in batch size"), x[1], *area]
+
+
+@rule("stft")
+def stft(input: Tensor, n_fft: int, hop_length: int | None = None, **options: Any) -> Shape:
+    *batch, samples = filled(input.ranked(1, 2))
+    [width] = sizes(n_fft)
+    window, length = options.get("window"), options.get("win_length")
+    if window:
+        wanted = width if length is None else sizes(length)[0]
+        same(window.ranked(1)[0], wanted, "the window's length differs from `win_length`")
+    half = per_axis(n_fft, 1)[0] // 2
+    margin = half if options["center"] else 0
+    if margin and options["pad_mode"] == "reflect":
+        at_least(samples, margin + 1, "the signal is too short to be reflected by half of `n_fft`")
+    frames = shapes.slide(samples, width, per_axis(hop_length or half // 2, 1)[0], (margin, margin))
+    is_complex = any(tensor.value.dtype[0] == "c" for tensor in (input, window) if tensor)
+    is_onesided = not is_complex if options.get("onesided") is None else options["onesided"]
+    pair = [Size(2)] if options.get("return_complex") is False else []
+    return [*batch, width // 2 + 1 if is_onesided else width, frames, *pair]
