@@ -7,9 +7,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 
 def main(samples_each: int = 3, seed: int = 0) -> None:
-    from operator_origins import measure, op_db
+    from operator_origins import measure
 
-    counts = measure(op_db, samples_each, seed)
+    counts = measure(samples_each, seed)
     axes = sum(count.total() for count in counts.values())
     for verdict, count in counts.items():
         print(

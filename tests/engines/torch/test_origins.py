@@ -1,9 +1,12 @@
 """Each rule explains the shape that PyTorch really gives, and names the input axes that decide it."""
 
+import json
 import math
-import random
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
 
-import operator_origins
 import pytest
 import torch
 import torch.nn.functional as F
@@ -25,7 +28,8 @@ EXPRESSIONS = """
     nn.GRU(4, 3)(x.flatten(2).mT)[0]; torch.where(x > 0, x, 0); x.masked_fill(x > 0, 1); x.narrow(1, 0, 2)
     x.tensor_split(2, 2)[1]; x.unfold(dimension=2, size=4, step=2); x.norm(dim=1); torch.fft.rfft(x, dim=2)
     torch.stft(x[0, 0].flatten(), 16, window=torch.ones(16), return_complex=True); x[[0, 1], :, :, [1, 2]]
-    torch.cdist(x, x); x.diff(dim=2); F.glu(x, 2); F.grid_sample(x, x[..., :2]); x.rot90(1, (2, 3))
+    torch.cdist(x, x); x.diff(dim=2); F.glu(x, 2); F.grid_sample(x, x[..., :2], align_corners=True)
+    x.rot90(1, (2, 3))
 """
 
 
@@ -137,7 +141,10 @@ def test_blame_reaches_what_is_wrong_and_nothing_else(function, x, y, ends):
 
 def test_pytorchs_own_operator_samples():
     """A seeded slice. `benchmarks/torch_origins.py` runs all of them."""
-    counts = operator_origins.measure(random.Random(0).sample(operator_origins.op_db, 120), samples_each=1)
+    # In a process of its own, since loading the samples changes PyTorch's global flags.
+    script = "import json, operator_origins as o; print(json.dumps(o.measure(1, most_operators=150)))"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2])
+    counts = defaultdict(Counter, {verdict: Counter(ops) for verdict, ops in json.loads(printed).items()})
     assert counts["followed"].total() > 0.93 * sum(count.total() for count in counts.values()) > 200
     # A convolution's origin leaves out the size of its kernel, which is the layer's own choice.
     assert [name for name in counts["wrong"] if "conv" not in name] == []
