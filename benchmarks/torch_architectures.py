@@ -84,8 +84,10 @@ def wrong_inputs(model: nn.Module, inputs: Inputs, rng: random.Random) -> Iterat
 
 def helped(advice: str, model: nn.Module, inputs: Inputs) -> tuple[nn.Module, Inputs]:
     if edit := re.fullmatch(r"passes with (\w+)=(\d+) in `(.*)`( and the \d+ like it)?", advice):
-        pattern = re.sub(r"\b\d+\b", r"\\d+", edit[3]) if edit[4] else edit[3]
-        paths = [path for path, _ in model.named_modules() if re.fullmatch(pattern, path)]
+        pattern = re.sub(r"\b\d+(?=\.)", r"\\d+", edit[3]) if edit[4] else edit[3]
+        old = getattr(model.get_submodule(edit[3]), edit[1])
+        layers = [(path, layer) for path, layer in model.named_modules() if re.fullmatch(pattern, path)]
+        paths = [path for path, layer in layers if getattr(layer, edit[1], None) == old]
         return with_argument(model, paths, edit[1], int(edit[2])), inputs
     specs = {name: Value.parse(spec) for name, spec in re.findall(r"(\w+)=(\w+\[[\d,]*\])", advice)}
     return model, inputs | {

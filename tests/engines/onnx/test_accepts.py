@@ -237,4 +237,5 @@ def test_algebra_that_takes_too_long_is_undecided_and_costs_help_only_its_rule(m
     monkeypatch.setattr(trials, "_SECONDS_FOR_NAMES", 0)
     report = engine.check(CASES / "accepts/pyramid.onnx")
     assert (report.verdict, report.accepts.complete) == ("undecided", False)
-    assert engine.check(CASES / "accepts/windows.onnx", ["[2,15,3]"]).diagnostics[0].help.endswith("[2,14,3]")
+    advice = only_fault(engine.check(CASES / "accepts/pyramid.onnx", ["[1,1,60,64]"])).help
+    assert advice == "passes with x=f32[1,1,64,64]"
