@@ -90,7 +90,8 @@ def _opened(
         engine = find_engine(target, name=engine)
     for option in options:
         if option not in engine.options:
-            raise InputError(f"--{option} doesn't apply to the {engine.name} engine")
+            flag = "arg" if option == "args" else option
+            raise InputError(f"--{flag} doesn't apply to the {engine.name} engine")
     return engine.open(target, **options)
 
 

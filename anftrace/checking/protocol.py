@@ -44,7 +44,11 @@ class Job(abc.ABC):
 
     def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
         """The inputs to run with, from what the user gave. `dims` gives numbers to named sizes."""
-        return fill_names(self.match(read_specs(inputs)), dims, self.declared)
+        return fill_names(self.match(self.read_specs(inputs)), dims, self.declared)
+
+    def read_specs(self, inputs: Inputs) -> list[tuple[str | None, Any]]:
+        """The step of `bind` that makes `Value`s of texts and shapes. Each comes with its name, if any."""
+        return read_specs(inputs)
 
     def match(self, specs: Sequence[tuple[str | None, Any]]) -> dict[str, Value]:
         """The step of `bind` that pairs specs with inputs. Each is a `Value` or an example, maybe named."""

@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import ast
 import re
 from typing import Any, NoReturn
 
@@ -87,12 +88,16 @@ def _add_target(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "target",
         metavar="TARGET",
-        help="m.onnx, m.onnxtxt, m.tflite, m.pt2, file.py:name, or what a plugin reads",
+        help="m.onnx, m.onnxtxt, m.tflite, m.pt2, file.py:name, package.module:name, or what a plugin reads",
     )
     _add_inputs(command)
     command.add_argument(
         "--engine", metavar="NAME", help="one of ours or a plugin; by default TARGET decides"
     )
+    command.add_argument(
+        "--arg", metavar="NAME=VALUE", action="append", dest="args", type=_arg,
+        help="a Python literal for a PyTorch model's constructor, factory or call; repeat it",
+    )  # fmt: skip
     command.add_argument("--inline", action="store_true", help="inline calls first (built-in engine)")
 
 
@@ -119,6 +124,22 @@ def _add_files(command: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE", action="append", dest="outputs", default=[],
         help="also write .txt, .json, .ir, .dot, .svg, .png or .pdf; repeat it",
     )  # fmt: skip
+
+
+def _arg(text: str) -> tuple[str, object]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"write it like channels=4, not {text!r:.200}")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        # A shell takes the quotes off a word. As a text, `false` would be true.
+        is_word = re.fullmatch(r"[^\W\d][\w./-]*", value)
+        if is_word and value.lower() not in ("true", "false", "null"):
+            return name, value
+        raise argparse.ArgumentTypeError(
+            f"{value!r:.200} is no Python literal, such as 4, False, None, [1,2] or 'text'"
+        ) from None
 
 
 def _dim(text: str) -> tuple[str, int]:

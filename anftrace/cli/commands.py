@@ -90,6 +90,8 @@ def _run(action: Callable[..., Report], arguments: Namespace, **options: object)
     engine = checking.find_engine(arguments.target, name=arguments.engine)
     if arguments.inline:
         options["inline"] = True
+    if arguments.args:
+        options["args"] = dict(arguments.args)
     name, started = f"anftrace.engines.{engine.name}.{action.__name__}", time.time_ns() // 1000
     log(Severity.VERBOSE, f"{name} on {arguments.target}")
     # A model's own code may print, and standard output is for the report alone.

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from anftrace import Report, checking
 from anftrace._support.files import Path, require
-from anftrace._support.python_files import is_python_target, parse_python, split_target
+from anftrace._support.python_files import is_python_target, split_target
+from anftrace._support.projects import find_module, imports_any, is_module_target
 from anftrace.checking import Engine, Inputs, Job
 
 if TYPE_CHECKING:
@@ -17,50 +17,52 @@ if TYPE_CHECKING:
 
 __all__ = ["check", "snapshot", "trace"]
 
+_LIBRARIES = ("torch", "transformers", "timm", "diffusers", "lightning", "pytorch_lightning")  # as prefixes
+
 
 class _TorchEngine(Engine):
     name = "torch"
     suffixes = (".pt2",)
+    options = ("args",)
 
     def claims(self, target: str) -> bool:
-        return _imports_torch(target) if is_python_target(target) else super().claims(target)
+        if is_python_target(target):
+            return imports_any(split_target(target)[0], _LIBRARIES)
+        if is_module_target(target):
+            module = split_target(target)[0]
+            file = find_module(module)
+            return bool(file and (module.startswith(_LIBRARIES) or imports_any(file, _LIBRARIES)))
+        return super().claims(target)
 
     @contextlib.contextmanager
-    def open(self, target: object) -> Iterator[Job]:
+    def open(self, target: object, *, args: Mapping[str, object] | None = None) -> Iterator[Job]:
         require("torch", "torch")
+        from anftrace.engines.torch.fakes.resets import keeping_random_states
         from anftrace.engines.torch.job import TorchJob
         from anftrace.engines.torch.targets import opened
 
-        with opened(target) as model:
-            yield TorchJob(model)
-
-
-def _imports_torch(target: str) -> bool:
-    for node in ast.walk(parse_python(split_target(target)[0])[1]):
-        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        modules += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
-        if any(module.startswith(("torch", "transformers", "timm")) for module in modules):
-            return True
-    return False
+        with keeping_random_states(), opened(target) as model:
+            yield TorchJob(model, args)
 
 
 ENGINE = _TorchEngine()
 
 
-def check(target: object, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None) -> Report:
+def check(target: object, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None, args: Mapping[str, object] | None = None) -> Report:
     """Run a model on fake tensors, up to its first fault. The model comes back as it went in.
 
-    The target is a module, a function, a class that takes no arguments, an exported program, a `.pt2` file
-    or `"file.py:name"`, which imports and runs that file. Inputs are specs or examples.
+    The target is a module, a function, a class, a factory, an exported program, a `.pt2` file, or
+    `"file.py:name"` or `"package.module:name"`, which runs that code. Inputs are specs or examples.
+    `args` are passed as they are: to the class or factory if it takes them, and otherwise to the call.
     """
-    return checking.check(target, inputs, dims=dims, engine=ENGINE)
+    return checking.check(target, inputs, dims=dims, engine=ENGINE, args=args)
 
 
 def snapshot(
-    target: object, inputs: Inputs = None, *, around: str | None = None, dims: Mapping[str, int] | None = None
+    target: object, inputs: Inputs = None, *, around: str | None = None, dims: Mapping[str, int] | None = None, args: Mapping[str, object] | None = None
 ) -> Report:
     """The operators that a model runs on these inputs, to draw."""
-    return checking.snapshot(target, inputs, around=around, dims=dims, engine=ENGINE)
+    return checking.snapshot(target, inputs, around=around, dims=dims, engine=ENGINE, args=args)
 
 
 def trace(*, dump: Path | None = None) -> Trace:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +12,8 @@ from torch import nn
 from anftrace import Collector, Diagnostic, InputError, Tracer, Value
 from anftrace._support.words import listed
 from anftrace.checking import Inputs, Job, Run
-from anftrace.engines.torch import layer_help, private
+from anftrace.engines.torch import factories, layer_help, lists, private
+from anftrace.engines.torch.inputs import DTYPES, Arguments, Data, Fields, MissingField, required
 from anftrace.engines.torch.fakes import exported
 from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
@@ -28,11 +28,6 @@ from anftrace.engines.torch.targets import modules_of
 from anftrace.shapes import Expression, read_names
 
 _LONGEST_TRY = 20  # times the operators of a run with named sizes; a loop over a size has no end of them
-_DTYPES = {
-    Value(str(dtype).removeprefix("torch.")).dtype: dtype
-    for dtype in vars(torch).values()
-    if isinstance(dtype, torch.dtype)
-}
 
 
 class TorchJob(Job):
@@ -40,7 +35,15 @@ class TorchJob(Job):
 
     warms_up = True
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Any, args: Mapping[str, Any] | None = None) -> None:
+        self.args = dict(args or {})  # for the call; those of a constructor or factory are taken out
+        self.arguments = Arguments([], [])
+        self._most_nodes: int | None = None
+        self._lists_as_data: list[str] = []
+        self._gave_model = False  # in the last run
+        self._take(target)
+
+    def _take(self, target: Any) -> None:
         self.target = target
         self.is_program = isinstance(target, torch.export.ExportedProgram)
         # What stands in for a program's argument that isn't given.
@@ -50,30 +53,75 @@ class TorchJob(Job):
         self.function = (
             None if self.is_program else original.forward if isinstance(original, nn.Module) else original
         )
-        self.given: dict[str, Any] = {}
-        self.positional: list[str] = []
-        self._most_nodes: int | None = None
 
     def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
         if self.is_program:
             self._defaults = (exported.declared_inputs if dims else exported.example_inputs)(self.target)
-        return {name: self._typed(name, value) for name, value in super().bind(inputs, dims).items()}
+        return self._all_typed(super().bind(lists.held_back(inputs), dims))
 
     def match(self, specs: Sequence[tuple[str | None, Any]]) -> dict[str, Value]:
-        names = list(self._defaults) or positional_names(self.function)
-        self.given, self.positional = _named(specs, names)
-        self._check_names(names)
+        specs = [(name, lists.released(spec)) for name, spec in specs]
+        if self._is_factory(specs):
+            model, self.args = factories.build(self.target, self.args)
+            self._take(model)
+        self.arguments = self._arguments_from(specs)
         if self.is_program:
-            self.given = {name: self.given.get(name, self._defaults[name]) for name in names}
-        return {
-            name: spec if isinstance(spec, Value) else _value_of(spec)
-            for name, spec in self.given.items()
-            if isinstance(spec, Value | torch.Tensor)
-        }
+            given = self.arguments.given
+            if unknown := given.keys() - self._defaults.keys():
+                raise InputError(
+                    f"the inputs don't fit the model: it has no input `{min(unknown)}`; "
+                    f"its inputs are {listed(list(self._defaults))}"
+                )
+            self.arguments.given = self._defaults | given
+        elif misfit := self.arguments.misfit(self.function):
+            raise InputError(misfit)
+        self._lists_as_data = lists.settle(
+            self.arguments, self.function, lambda name, spec: self.read_specs({name: spec})[0][1], self._try
+        )
+        return self.arguments.inputs()
+
+    def _arguments_from(self, specs: Sequence[tuple[str | None, Any]]) -> Arguments:
+        data = [(name, Data(value)) for name, value in self.args.items()]
+        return Arguments([*specs, *data], list(self._defaults) or positional_names(self.function))
+
+    def _is_factory(self, specs: Sequence[tuple[str | None, Any]]) -> bool:
+        if self.is_program or isinstance(self.target, nn.Module):
+            return False
+        if factories.looks_like_one(self.target):
+            return True
+        if any(parameter.name not in self.args for parameter in required(self.target)):
+            return False
+        if self._arguments_from(specs).misfit(self.target):
+            return bool(specs)
+        # It can be called with the inputs or without, so only its result tells.
+        self.arguments = self._arguments_from([])
+        self._try()
+        return self._gave_model
+
+    def _try(self) -> Recording:
+        """A run that only shows how the arguments are used, so any number will do for a name."""
+
+        def filled(value: Value) -> Value:
+            if value.kind == "tuple":
+                return Value.tuple_of(*map(filled, value.items))
+            return Value(value.dtype, [dim if isinstance(dim, int) else 8 for dim in value.shape or ()])
+
+        inputs = self._all_typed(self.arguments.inputs())
+        return self._record({name: filled(value) for name, value in inputs.items()})
+
+    def note_inputs(
+        self, collector: Collector, inputs: Mapping[str, Value], made_up: Mapping[str, Value]
+    ) -> None:
+        super().note_inputs(collector, inputs, made_up)
+        for name in self._lists_as_data:
+            message = f"`{name}` is passed as it is, since the model uses it as data"
+            collector.add(message, severity="note", code="input.list", help='for a shape, write "f32[...]"')
 
     def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run:
         has_names = any(not isinstance(dim, int) for _, dim in _axes(*inputs.values()))
-        recorder, results, _ = (self._with_names if has_names else self._with_numbers)(inputs, collector)
+        recording = (self._with_names if has_names else self._with_numbers)(inputs, collector)
+        self._refuse_incomplete(recording)
+        recorder, results = recording.recorder, recording.results
         adapter, root = TorchAdapter(flat=recorder.recent), recorder.root
         # A module's root has no name, and only calls the module.
         top = root if root.name else next((call for node in root.nodes for call in node.callees), root)
@@ -119,21 +167,21 @@ class TorchJob(Job):
             self._most_nodes = _LONGEST_TRY * max(*longest, 100)
         return conclude(exploration, collector)
 
-    def _check_names(self, names: list[str]) -> None:
-        try:
-            if self.is_program and (unknown := self.given.keys() - set(names)):
-                raise TypeError(f"it has no input `{min(unknown)}`")
-            if self.function is not None:
-                args, kwargs = self._arguments(self.given)
-                inspect.signature(self.function).bind(*args, **kwargs)
-        except TypeError as error:
-            extra = next((name for name in self.given if name not in self.positional), None)
-            problem = f"it has no input `{extra}`" if extra and "missing" in str(error) else error
-            raise InputError(
-                f"the inputs don't fit the model: {problem}; its inputs are {listed(names)}"
-            ) from None
-        except ValueError:  # A built-in has no signature.
-            pass
+    def _refuse_incomplete(self, recording: Recording) -> None:
+        """Some mistakes in the command show only in a run. They are no faults of the model."""
+        if recording.failure and isinstance(error := recording.failure.error, MissingField):
+            raise InputError(f"the model reads `{error.args[0]}`; add --input '{error.args[0]}=[SIZES]'")
+        if self._gave_model:
+            raise InputError("the target returns a model; give its own arguments with --arg, not --input")
+        if recording.failure and not self.arguments.given and (names := positional_names(self.function)):
+            error = recording.failure.error
+            if isinstance(error, TypeError | AttributeError | ValueError):
+                raise InputError(
+                    f"the model fails without inputs ({error!s:.200}); add --input '{names[0]}=[SIZES]'"
+                )
+
+    def _all_typed(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: self._typed(name, value) for name, value in values.items()}
 
     def _typed(self, name: str, value: Value) -> Value:
         if value.kind == "tuple":
@@ -141,18 +189,9 @@ class TorchJob(Job):
         if value.shape is None:
             raise InputError(f"PyTorch needs the rank of `{name}`; give --input with a shape such as [B,3]")
         dtype = getattr(self.declared.get(name), "dtype", "f32") if value.dtype == "?" else value.dtype
-        if dtype not in _DTYPES:
+        if dtype not in DTYPES:
             raise InputError(f"PyTorch has no dtype {dtype}")
         return Value(dtype, value.shape)
-
-    def _arguments(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """By position for as long as no name is left out."""
-        keywords, args = dict(values), []
-        for name in self.positional:
-            if name not in keywords:
-                break
-            args.append(keywords.pop(name))
-        return args, keywords
 
     def _record(
         self, specs: Mapping[str, Value], kind: Callable[[Call], FakeRecorder] = FakeRecorder
@@ -164,8 +203,9 @@ class TorchJob(Job):
         for path, module in modules_of(self.target):
             recorder.adopt(module, path)
         recorder.saved.save_object(self.target)
-        values = {key: self._input(recorder, key, specs.get(key, given)) for key, given in self.given.items()}
-        args, kwargs = self._arguments(values)
+        values = self.arguments.faked(recorder, specs)
+        args, kwargs = self.arguments.split(values)
+        self._gave_model = False
         root.node.kwargs = {key: recorder.abstract(value) for key, value in values.items()}
         with recorder.faking(), recorder.frame_for(root):
             try:
@@ -180,26 +220,9 @@ class TorchJob(Job):
                 return Recording(recorder, [], Failure(error, *recorder.failure))
             finally:
                 recorder.failure = root.base = None
-        leaves = private.tree_flatten(result)[0]
+        self._gave_model = not is_module and factories.model_in(result) is not None
+        leaves = private.tree_flatten(dict(result) if type(result) is Fields else result)[0]
         return Recording(recorder, [recorder.wire(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)])
-
-    def _input(self, recorder: FakeRecorder, name: str, spec: Any) -> Any:
-        if isinstance(spec, Value) and spec.kind == "tuple":
-            return tuple(self._input(recorder, f"{name}[{i}]", item) for i, item in enumerate(spec.items))
-        if isinstance(spec, Value):
-            return _fake_input(recorder, name, spec, self.given.get(name))
-
-        def faked(path: Any, leaf: Any) -> Any:
-            label = name + private.keystr(path)
-            if isinstance(leaf, torch.Tensor):
-                return _fake_input(recorder, label, _value_of(leaf), leaf)
-            recorder.saved.save_object(leaf)
-            for key, held in getattr(leaf, "__dict__", {}).items():  # a batch that is an object
-                if isinstance(held, torch.Tensor):
-                    recorder.introduce(held, "input", f"{label}.{key}")
-            return leaf
-
-        return private.tree_map_with_path(faked, spec)
 
 
 def _axes(*values: Value) -> Iterator[tuple[int, object]]:
@@ -207,25 +230,3 @@ def _axes(*values: Value) -> Iterator[tuple[int, object]]:
     for value in values:
         yield from enumerate(value.shape or ())
         yield from _axes(*value.items)
-
-
-def _value_of(tensor: torch.Tensor) -> Value:
-    return Value(str(tensor.dtype).removeprefix("torch."), tensor.shape)
-
-
-def _named(specs: Sequence[tuple[str | None, Any]], names: list[str]) -> tuple[dict[str, Any], list[str]]:
-    """The inputs by name, and the names in order of position. Those that `*args` takes are numbered."""
-    given = {name: spec for name, spec in specs if name}
-    unnamed = [spec for name, spec in specs if not name]
-    free = [name for name in names if name not in given]
-    extra = [f"arg{len(names) + i}" for i in range(len(unnamed) - len(free))]
-    return given | dict(zip(free + extra, unnamed)), names + extra
-
-
-def _fake_input(recorder: FakeRecorder, name: str, spec: Value, example: object) -> torch.Tensor:
-    dtype = _DTYPES[spec.dtype]
-    requires_grad = getattr(example, "requires_grad", False) and dtype.is_floating_point
-    try:
-        return recorder.input(name, spec, dtype, requires_grad)
-    except RuntimeError as error:
-        raise InputError(f"input `{name}` can't be {spec}: {error}") from None

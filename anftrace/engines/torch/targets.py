@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import inspect
 import linecache
 import logging
 import operator
 import os
 import sys
-import traceback
 import types
 import warnings
 import zipfile
@@ -23,25 +23,22 @@ from anftrace import InputError
 from anftrace._support.files import read_bytes
 from anftrace._support.python_files import parse_python, split_target
 from anftrace._support.words import listed
+from anftrace._support.projects import find_module, importable, is_module_target, package_of
+from anftrace.engines.torch.factories import refuse_scripted, users_code
+from anftrace.engines.torch.following.building import noting_builds
 
 _MAX_ARCHIVE_BYTES = 1 << 40
 
 
 @contextlib.contextmanager
 def opened(target: object) -> Iterator[Any]:
-    """A module, a function or an exported program. A file's folder is importable meanwhile."""
+    """A module, a class, a function or an exported program. Its project is importable meanwhile."""
     with contextlib.ExitStack() as stack:
         if isinstance(target, str | os.PathLike):
             name = os.fspath(target)
             is_archive = name.lower().endswith(".pt2") or (os.path.isfile(name) and zipfile.is_zipfile(name))
             target = _load_program(name) if is_archive else _import(*split_target(name), stack)
-        if isinstance(target, type):
-            with _users_code(f"{target.__name__}() can't be built without arguments, or failed"):
-                target = target()
-        if isinstance(target, torch.jit.ScriptModule):
-            raise InputError(
-                "a TorchScript module hides its operators; give the module that it was made from"
-            )
+        refuse_scripted(target)
         if not callable(target) and not isinstance(target, torch.export.ExportedProgram):
             raise InputError(f"the target is a {type(target).__name__}, and no module, function or class")
         yield target
@@ -61,35 +58,12 @@ def modules_of(target: Any) -> list[tuple[str, nn.Module]]:
     return [(name, value) for name, value in named.items() if isinstance(value, nn.Module)]
 
 
-@contextlib.contextmanager
-def _users_code(failure: str, file: str | None = None) -> Iterator[None]:
+def _import(source: str, name: str, stack: contextlib.ExitStack) -> Any:
+    is_file = os.path.isfile(source) or not is_module_target(f"{source}:{name}")
+    arguments, sys.argv = sys.argv, [source]
     try:
-        yield
-    except (Exception, SystemExit) as error:
-        lines = [
-            line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file
-        ]
-        place = f" on line {lines[-1]}" if lines else ""
-        raise InputError(f"{failure}{place}: {type(error).__name__}: {error!s:.300}") from None
-
-
-def _import(path: str, name: str, stack: contextlib.ExitStack) -> Any:
-    text, tree = parse_python(path)
-    # Under its own name it could hide a real package, and as `__main__` it would start training.
-    module = types.ModuleType("_anftrace_target")
-    module.__file__ = path
-    folder = os.path.dirname(os.path.abspath(path))
-    sys.path.insert(0, folder)
-    stack.callback(lambda: sys.path.remove(folder) if folder in sys.path else None)
-    sys.modules[module.__name__] = module
-    stack.callback(sys.modules.pop, module.__name__, None)
-    # Python can't read every encoding that we can, and reports show the text that really ran.
-    linecache.cache[path] = len(text), None, [f"{line}\n" for line in text.split("\n")], path
-    stack.callback(linecache.cache.pop, path, None)
-    arguments, sys.argv = sys.argv, [path]
-    try:
-        with _users_code(f"importing {path} failed", path):
-            exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
+        with noting_builds():
+            module = _run_file(source, stack) if is_file else _import_module(source, stack)
     finally:
         sys.argv = arguments
     try:
@@ -101,7 +75,39 @@ def _import(path: str, name: str, stack: contextlib.ExitStack) -> Any:
             if isinstance(value, nn.Module)
             or (callable(value) and getattr(value, "__module__", "") == module.__name__)
         ]
-        raise InputError(f"{path} defines no `{name}`; it has {listed(known)}") from None
+        raise InputError(f"{source} defines no `{name}`; it has {listed(known)}") from None
+
+
+def _import_module(name: str, stack: contextlib.ExitStack) -> types.ModuleType:
+    stack.enter_context(importable([os.getcwd()]))
+    with users_code(f"importing {name} failed", find_module(name)):
+        return importlib.import_module(name)
+
+
+def _run_file(path: str, stack: contextlib.ExitStack) -> types.ModuleType:
+    text, tree = parse_python(path)
+    folder = os.path.dirname(os.path.abspath(path))
+    root, package = package_of(path, tree)
+    stack.enter_context(importable([root], [folder, os.getcwd()], package=package.partition(".")[0]))
+    failure = f"importing {path} failed"
+    if package:
+        name = f"{package}.{os.path.basename(path)[:-3]}".removesuffix(".__init__")
+        is_stale = name in sys.modules
+        with users_code(failure, os.path.abspath(path)):
+            importlib.import_module(package)
+        if name in sys.modules and not is_stale:  # A second run might register its classes twice.
+            return sys.modules[name]
+    # Under its own name it could hide a real package, and as `__main__` it would start training.
+    module = types.ModuleType("_anftrace_target")
+    module.__file__, module.__package__ = path, package
+    sys.modules[module.__name__] = module
+    stack.callback(sys.modules.pop, module.__name__, None)
+    # Python can't read every encoding that we can, and reports show the text that really ran.
+    linecache.cache[path] = len(text), None, [f"{line}\n" for line in text.split("\n")], path
+    stack.callback(linecache.cache.pop, path, None)
+    with users_code(failure, path):
+        exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
+    return module
 
 
 def _load_program(path: str) -> torch.export.ExportedProgram:
@@ -112,7 +118,7 @@ def _load_program(path: str) -> torch.export.ExportedProgram:
     logging.disable(logging.CRITICAL)  # A bad archive is logged with a whole traceback.
     try:
         with (
-            _users_code(f"{path} can't be loaded"),
+            users_code(f"{path} can't be loaded"),
             warnings.catch_warnings(action="ignore"),
             open(path, "rb") as file,
         ):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import operator
 import sys
 import types
-from collections import OrderedDict
+from collections import ChainMap, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +14,16 @@ import torch
 from torch import nn
 
 from anftrace.engines.torch import private
+from anftrace.engines.torch.fakes import resets
 from anftrace.engines.torch.following.sites import is_outside_torch, is_users
 from anftrace.engines.torch.ir.graph import Site
 
-_MAX_DEPTH = 3
-_MAX_ITEMS = 10_000
+_MAX_DEPTH = 8
+_MAX_ITEMS = 10_000  # of a container that is looked into
 _LEAVES = {int, float, bool, str, type(None), nn.Parameter}
-_CONTAINERS = {dict, OrderedDict, list, set}
+_CONTAINERS = {dict, OrderedDict, defaultdict, list, set, deque}
+_RECORDS = (types.SimpleNamespace, argparse.Namespace, UserDict, UserList, ChainMap)
+_NOT_USERS = {"torch", *sys.stdlib_module_names}
 _NOT_STATE = (torch.Tensor, type, types.ModuleType, types.FunctionType, types.MethodType, nn.Module)
 
 
@@ -33,25 +37,45 @@ class SavedState:
         self._shared: dict[int, tuple[Any, Any]] = {}
         self._watched: set[int] = set()
         self._caches: list[Any] = []
+        self._seen: dict[int, Any] = {}
+        self._resets = resets.of_random_states()  # So each run of a check draws the same numbers.
 
     def save(self, module: nn.Module) -> None:
         self._classes.append((module, type(module)))
         self.save_object(vars(module))
+        if id(type(module)) not in self._seen:
+            self._save_class(type(module))
 
     def save_object(self, value: Any, depth: int = _MAX_DEPTH) -> None:
-        items: Any = value
-        if isinstance(value, (dict, list, set)):
-            if id(value) in self._contents or len(value) > _MAX_ITEMS:
-                return
+        if id(value) in self._seen or isinstance(value, _NOT_STATE):
+            return
+        self._seen[id(value)] = value
+        items: list[Any] = []
+        if isinstance(value, (dict, list, set, deque)):
             self._contents[id(value)] = value, _copy(value)
-            items = value.values() if isinstance(value, dict) else value
-        elif not isinstance(value, tuple):
-            return self.save_object(vars(value), depth) if _is_plain_object(value) else None
+        if isinstance(value, (dict, list, set, deque, tuple)):
+            items += _items(value) if len(value) <= _MAX_ITEMS else ()
+        elif reset := resets.of_opaque(value):
+            return self._resets.append(reset)
+        if type(value) not in _CONTAINERS and _is_plain_object(value):
+            reset, held = resets.of_slots(value)
+            self._resets.append(reset)
+            items += held
+            if type(attributes := getattr(value, "__dict__", None)) is dict:
+                self.save_object(attributes, depth)
         for item in items if depth else ():
             if type(item) in _CONTAINERS and not item:
                 self._empty.append(item)
             elif type(item) not in _LEAVES:
                 self.save_object(item, depth - 1)
+
+    def _save_class(self, kind: type) -> None:
+        """A counter or a cache may be the class's, for all its instances."""
+        for base in kind.__mro__:
+            if id(base) not in self._seen and base.__module__.partition(".")[0] not in _NOT_USERS:
+                self._resets.append(resets.of_class(base))
+                self.save_object(tuple(item for item in vars(base).values() if type(item) in _CONTAINERS), 2)
+            self._seen[id(base)] = base
 
     def watch(self, sites: Sequence[Site], frame: types.FrameType | None) -> None:
         """Look after the caches of the functions that run an operator. `frame` is inside them all."""
@@ -84,7 +108,7 @@ class SavedState:
         for container, items in self._shared.values():
             _drop_fakes(container, items)
         for container, items in self._contents.values():
-            if len(container) != len(items) or not all(map(operator.is_, _items(container), _items(items))):
+            if not _is_same(container, items) or not _is_same(_items(container), _items(items)):
                 _refill(container, items)
         for container in filter(None, self._empty):
             container.clear()
@@ -93,6 +117,12 @@ class SavedState:
                 module.__class__ = kind
         for function in self._caches:
             function.cache_clear()
+        for reset in self._resets:
+            reset()
+
+
+def _is_same(items: Any, others: Any) -> bool:
+    return len(items) == len(others) and all(map(operator.is_, items, others))
 
 
 def _copy(container: Any) -> Any:
@@ -105,7 +135,11 @@ def _items(container: Any) -> Any:
 
 def _refill(container: Any, items: Any) -> None:
     container.clear()
-    container.extend(items) if isinstance(container, list) else container.update(items)
+    if isinstance(container, dict):
+        for key, item in items.items():  # Some kinds refuse `update`.
+            container[key] = item
+    else:
+        container.update(items) if isinstance(container, set) else container.extend(items)
 
 
 def _drop_fakes(container: Any, before: Any) -> None:
@@ -128,8 +162,6 @@ def _drop_fakes(container: Any, before: Any) -> None:
 
 
 def _is_plain_object(value: object) -> bool:
-    if isinstance(value, _NOT_STATE) or type(getattr(value, "__dict__", None)) is not dict:
-        return False
     # A logger or a lock leads to what the whole process shares.
     package = type(value).__module__.partition(".")[0]
-    return package not in sys.stdlib_module_names or type(value) is types.SimpleNamespace
+    return package not in sys.stdlib_module_names or isinstance(value, _RECORDS)
