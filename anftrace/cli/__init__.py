@@ -1,6 +1,8 @@
 """The `anftrace` command: 0 for no error found, 1 for an error in the model, 2 if we could not run."""
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -29,6 +31,8 @@ def _command(argv: Sequence[str] | None, sinks: contextlib.ExitStack) -> int | C
             script: Callable[[], int] = commands.run(arguments)
             sinks.enter_context(listening(arguments))
             return script
+        if argv is None:  # The process is ours.
+            _collect_seldom()
         with _terminated_cleanly(), listening(arguments):
             status: int = arguments.run(arguments)
         return status
@@ -47,6 +51,12 @@ def _command(argv: Sequence[str] | None, sinks: contextlib.ExitStack) -> int | C
     with contextlib.suppress(OSError):
         print(f"anftrace: {complaint}", file=sys.stderr)
     return 2
+
+
+def _collect_seldom() -> None:
+    """Importing PyTorch makes a million lasting objects, which Python would search for garbage often."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from anftrace import Report, checking
 from anftrace._support.files import Path, require
-from anftrace._support.python_files import is_python_target, split_target
 from anftrace._support.projects import find_module, imports_any, is_module_target
+from anftrace._support.python_files import is_python_target, split_target
 from anftrace.checking import Engine, Inputs, Job
 
 if TYPE_CHECKING:
@@ -48,7 +48,13 @@ class _TorchEngine(Engine):
 ENGINE = _TorchEngine()
 
 
-def check(target: object, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None, args: Mapping[str, object] | None = None) -> Report:
+def check(
+    target: object,
+    inputs: Inputs = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    args: Mapping[str, object] | None = None,
+) -> Report:
     """Run a model on fake tensors, up to its first fault. The model comes back as it went in.
 
     The target is a module, a function, a class, a factory, an exported program, a `.pt2` file, or
@@ -59,7 +65,12 @@ def check(target: object, inputs: Inputs = None, *, dims: Mapping[str, int] | No
 
 
 def snapshot(
-    target: object, inputs: Inputs = None, *, around: str | None = None, dims: Mapping[str, int] | None = None, args: Mapping[str, object] | None = None
+    target: object,
+    inputs: Inputs = None,
+    *,
+    around: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    args: Mapping[str, object] | None = None,
 ) -> Report:
     """The operators that a model runs on these inputs, to draw."""
     return checking.snapshot(target, inputs, around=around, dims=dims, engine=ENGINE, args=args)

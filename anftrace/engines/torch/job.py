@@ -13,12 +13,12 @@ from anftrace import Collector, Diagnostic, InputError, Tracer, Value
 from anftrace._support.words import listed
 from anftrace.checking import Inputs, Job, Run
 from anftrace.engines.torch import factories, layer_help, lists, private
-from anftrace.engines.torch.inputs import DTYPES, Arguments, Data, Fields, MissingField, required
 from anftrace.engines.torch.fakes import exported
 from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
 from anftrace.engines.torch.fakes.recording import Failure, Recording, report_failure
 from anftrace.engines.torch.following.adapter import TorchAdapter, positional_names
+from anftrace.engines.torch.inputs import DTYPES, Arguments, Data, Fields, MissingField, required
 from anftrace.engines.torch.ir.graph import Call
 from anftrace.engines.torch.ir.route import Route
 from anftrace.engines.torch.named.accepting import conclude
@@ -40,6 +40,7 @@ class TorchJob(Job):
         self.arguments = Arguments([], [])
         self._most_nodes: int | None = None
         self._lists_as_data: list[str] = []
+        self._has_specs = False  # `match` alone takes the arguments of a real call
         self._gave_model = False  # in the last run
         self._take(target)
 
@@ -57,6 +58,7 @@ class TorchJob(Job):
     def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
         if self.is_program:
             self._defaults = (exported.declared_inputs if dims else exported.example_inputs)(self.target)
+        self._has_specs = True
         return self._all_typed(super().bind(lists.held_back(inputs), dims))
 
     def match(self, specs: Sequence[tuple[str | None, Any]]) -> dict[str, Value]:
@@ -75,10 +77,12 @@ class TorchJob(Job):
             self.arguments.given = self._defaults | given
         elif misfit := self.arguments.misfit(self.function):
             raise InputError(misfit)
-        self._lists_as_data = lists.settle(
-            self.arguments, self.function, lambda name, spec: self.read_specs({name: spec})[0][1], self._try
-        )
+        if self._has_specs:
+            self._lists_as_data = lists.settle(self.arguments, self.function, self._read_spec, self._try)
         return self.arguments.inputs()
+
+    def _read_spec(self, name: str, spec: object) -> Any:
+        return self.read_specs({name: spec})[0][1]
 
     def _arguments_from(self, specs: Sequence[tuple[str | None, Any]]) -> Arguments:
         data = [(name, Data(value)) for name, value in self.args.items()]

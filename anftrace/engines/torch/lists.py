@@ -10,7 +10,6 @@ import torch
 
 from anftrace import InputError, Value
 from anftrace.checking import Inputs
-from anftrace.engines.torch.fakes.faking import is_beyond
 from anftrace.engines.torch.fakes.recording import Recording
 from anftrace.engines.torch.inputs import Arguments, Data, parameters_of
 
@@ -21,9 +20,7 @@ _SEQUENCE = re.compile(r"(?i)\b(list|tuple|sequence|iterable|size)\b")
 def held_back(inputs: Inputs) -> Inputs:
     """With each list wrapped, so that it isn't read as a shape yet."""
     if isinstance(inputs, Mapping):
-        return {
-            name: _Held(spec) if isinstance(spec, list | tuple) else spec for name, spec in inputs.items()
-        }
+        return {name: _held(spec) for name, spec in inputs.items()}
     if isinstance(inputs, str | Value) or inputs is None:
         return inputs
     if isinstance(inputs, torch.Tensor):
@@ -86,7 +83,7 @@ def _progress(recording: Recording) -> tuple[bool, bool, int]:
     if recording.failure is None:
         return True, True, 0
     error = recording.failure.error
-    is_misuse = isinstance(error, TypeError | AttributeError) and not is_beyond(error)
+    is_misuse = isinstance(error, TypeError | AttributeError)
     return False, not is_misuse, len(recording.recorder.recent)
 
 

@@ -21,9 +21,9 @@ from torch import nn
 
 from anftrace import InputError
 from anftrace._support.files import read_bytes
+from anftrace._support.projects import find_module, importable, is_module_target, package_of
 from anftrace._support.python_files import parse_python, split_target
 from anftrace._support.words import listed
-from anftrace._support.projects import find_module, importable, is_module_target, package_of
 from anftrace.engines.torch.factories import refuse_scripted, users_code
 from anftrace.engines.torch.following.building import noting_builds
 

@@ -30,7 +30,7 @@ def keeping_random_states() -> Iterator[None]:
 
 def of_random_states() -> list[Reset]:
     """Python's, PyTorch's on the CPU, and NumPy's."""
-    found = [partial(random.setstate, random.getstate()), _of_generator(torch.default_generator)]
+    found: list[Reset] = [partial(random.setstate, random.getstate()), _of_generator(torch.default_generator)]
     if numpy := sys.modules.get("numpy"):
         found.append(partial(numpy.random.set_state, numpy.random.get_state(legacy=False)))
     return found
@@ -57,7 +57,9 @@ def of_opaque(value: Any) -> Reset | None:
 def of_slots(holder: object) -> tuple[Reset, list[Any]]:
     """Also gives what the slots hold."""
     kinds = [kind for kind in type(holder).__mro__ if "__slots__" in vars(kind)]
-    slots = [slot for kind in kinds for slot in vars(kind).values() if type(slot) is types.MemberDescriptorType]
+    slots = [
+        slot for kind in kinds for slot in vars(kind).values() if type(slot) is types.MemberDescriptorType
+    ]
     held = {}
     for slot in slots:
         with contextlib.suppress(AttributeError):
