@@ -125,7 +125,7 @@ class Arguments:
         except TypeError as error:
             problem, advice = str(error), ""
             if missing := [p for p in required(function) if p.name not in self.given]:
-                problem = f"it is missing {listed([f'`{p.name}`' for p in missing])}"
+                problem = f"it is missing {listed([p.name for p in missing])}"
                 advice = f"; add {' '.join(map(_flag_for, missing))}"
             takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
             if not takes_any and (extra := [name for name in kwargs if name not in parameters]):
