@@ -74,7 +74,7 @@ FAULTY = {
     "gather": (lambda x, i: x.gather(1, i), [ones(2, 3), ones(4, 1).long()], ["i", "x"]),
     "one hot": (lambda i: head(F.one_hot(i, 5).float()), [ones(2).long()], ["one_hot", "head.weight"]),
     "weight norm": (normed, [ones(2, 3)], ["input", "parametrizations.weight.original1"]),
-    "dict": (lambda d: d["a"] @ d["b"], [{"a": ones(2, 3), "b": ones(4, 2)}], ["d['a']", "d['b']"]),
+    "dict": (lambda d: d["a"] @ d["b"], [{"a": ones(2, 3), "b": ones(4, 2)}], ["d.a", "d.b"]),
     "object": (lambda b: b.x @ head.weight, [types.SimpleNamespace(x=ones(2, 4))], ["b.x", "head.weight"]),
 }
 
