@@ -16,7 +16,7 @@ from anftrace.engines.torch import factories, layer_help, lists, private
 from anftrace.engines.torch.fakes import exported
 from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
-from anftrace.engines.torch.fakes.recording import Failure, Recording, report_failure
+from anftrace.engines.torch.fakes.recording import Failure, Recording, report_assumptions, report_failure
 from anftrace.engines.torch.following.adapter import TorchAdapter, positional_names
 from anftrace.engines.torch.inputs import DTYPES, Arguments, Data, Fields, MissingField, required
 from anftrace.engines.torch.ir.graph import Call
@@ -126,6 +126,7 @@ class TorchJob(Job):
         recording = (self._with_names if has_names else self._with_numbers)(inputs, collector)
         self._refuse_incomplete(recording)
         recorder, results = recording.recorder, recording.results
+        report_assumptions(collector, recorder)
         adapter, root = TorchAdapter(flat=recorder.recent), recorder.root
         # A module's root has no name, and only calls the module.
         top = root if root.name else next((call for node in root.nodes for call in node.callees), root)

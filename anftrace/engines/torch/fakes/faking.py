@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,26 +13,25 @@ from typing import Any
 import torch
 from torch import nn
 
-from anftrace import Value
+from anftrace import Frame, Value, stack
 from anftrace.engines.torch import private, rules
-from anftrace.engines.torch.fakes import linear, rehearsal
-from anftrace.engines.torch.fakes.constants import Constants
+from anftrace.engines.torch.fakes import assertions, limits, linear, rehearsal
+from anftrace.engines.torch.fakes.arguments import Operation, tensors_in
+from anftrace.engines.torch.fakes.kernels import Kernels
+from anftrace.engines.torch.fakes.limits import Beyond
+from anftrace.engines.torch.fakes.limits import is_beyond as is_beyond
+from anftrace.engines.torch.fakes.lookups import lookups
 from anftrace.engines.torch.fakes.state import SavedState
-from anftrace.engines.torch.following.recorder import Recorder
-from anftrace.engines.torch.ir.graph import Call, Node, Wire, to_value
+from anftrace.engines.torch.fakes.values import Values
+from anftrace.engines.torch.following.patching import patched
+from anftrace.engines.torch.following.recorder import COMPOSITES, Recorder
+from anftrace.engines.torch.following.sites import is_outside_torch, live_sites
+from anftrace.engines.torch.ir.graph import Call, Node, Site, Wire, to_value, type_of
 from anftrace.shapes import Clash
 
 _REMEMBERED_NODES = 500_000
 _CPU = torch.device("cpu")
-_PACKED = {private.PACK, private.UNPACK, "gru", "lstm", "rnn_tanh", "rnn_relu"}
-_NEEDS_REAL_DATA = re.compile(
-    r"(?i)fake ?tensor|meta tensor|meta kernel|fake impl|tensor subclasses|data pointer|"
-    r"not compiled with|cuda|symint|symfloat|symbool|symbolic|unbacked|strides should be multiple"
-)
-
-
-class Beyond(Exception):
-    """What can't be decided without the data."""
+_TESTS = {"__bool__", "is_nonzero", "equal", "allclose"}
 
 
 class FakeRecorder(Recorder):
@@ -44,7 +42,10 @@ class FakeRecorder(Recorder):
         self.mode = private.FakeTensorMode(shape_env=private.ShapeEnv(), allow_non_fake_inputs=True)
         self._most_nodes = most_nodes
         self.saved = SavedState()
-        self.constants = Constants()
+        self.values = Values()
+        self.assumptions: dict[Site, Frame] = {}  # the tests of data that were taken to pass
+        self._scripted: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._kernels = Kernels(self.values, self.fake)
         self._twins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     @contextlib.contextmanager
@@ -55,10 +56,18 @@ class FakeRecorder(Recorder):
                 logger.setLevel(logging.CRITICAL)
             # A run that fails may leave gradients switched off.
             grad_mode = torch.set_grad_enabled(torch.is_grad_enabled())
-            with warnings.catch_warnings(action="ignore"), grad_mode, self.mode:
+            with (
+                warnings.catch_warnings(action="ignore"),
+                grad_mode,
+                self.mode,
+                limits.lifted(self.is_following),
+                patched(torch.SymBool, "__bool__", self._truth),
+            ):
                 yield
         finally:
             self.saved.restore()
+            for buffer, before in self._scripted:
+                buffer.data.copy_(before)
             for logger, level in loggers:
                 logger.setLevel(level)
 
@@ -85,6 +94,12 @@ class FakeRecorder(Recorder):
         self.introduce(tensor, "input", name)
         return tensor
 
+    def give_values(self, tensor: torch.Tensor, example: object) -> torch.Tensor:
+        """An input has its example's values, unless it is being tried with another type."""
+        if isinstance(example, torch.Tensor) and type_of(example) == type_of(tensor):
+            self.values.learn(tensor, example)
+        return tensor
+
     def stand_in(self, value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)(map(self.stand_in, value))
@@ -96,13 +111,15 @@ class FakeRecorder(Recorder):
                 return value
             twin = self.fake(value.shape, value.dtype, value.stride(), value.requires_grad)
             self._twins[id(value)] = value, twin
-            wire = self.tie(twin, self.wire(value))
-            if type(value) is torch.Tensor and wire.node.op == "weight" and not value.requires_grad:
-                self.constants.learn(twin, value)
+            self.tie(twin, self.wire(value))
+            self.values.learn(twin, value)
         return self._twins[id(value)][1]
 
     def meet(self, module: nn.Module, path: str) -> None:
         self.saved.save(module)
+        if isinstance(module, torch.jit.ScriptModule):  # Its operators get past us, to its real buffers.
+            with rehearsal.for_real():
+                self._scripted += [(buffer, buffer.clone()) for buffer in module.buffers(recurse=False)]
         super().meet(module, path)
 
     def open_module(
@@ -137,58 +154,68 @@ class FakeRecorder(Recorder):
         args = [self.stand_in(argument) for argument in args]
         kwargs = {key: self.stand_in(argument) for key, argument in kwargs.items()} if kwargs else kwargs
         self.saved.watch(node.sites, sys._getframe())
+        if node.op in COMPOSITES or node.op.startswith("wrap_with_"):  # The operators inside are judged.
+            return func(*args, **kwargs)
+        operation = Operation(func, args, kwargs)
         if func is nn.functional.linear and not kwargs and linear.surely_fits(args):
-            return linear.Linear.apply(*args, self.fake)  # type: ignore[no-untyped-call]
-        if node.op == private.ALL_TRUE:
-            return torch.tensor(True)
-        if (answer := self.constants.answer(node, func, args)) is not None:
-            return answer
-        if node.op in ("zeros", "ones", "empty"):
-            args = self.constants.as_sizes(args)
-        if node.op in _PACKED and (result := self._packed(node, func, args)) is not None:
-            return result
-        if refusal := rehearsal.dtype_refusal(node, func, args, kwargs):
-            raise refusal
-        values = self.constants.operands(node, args, kwargs)
-        result = self._on_fakes(node, func, args, kwargs)
-        if values is not None:
-            self.constants.compute(func, (args, kwargs), values, result)
-        if node.op in ("__setitem__", "index_put", "index_put_"):
-            self._check_stored(node, *args[:3], **kwargs)
-        for lookup in self.constants.lookups(node, args):
+            result = linear.Linear.apply(*args, self.fake)  # type: ignore[no-untyped-call]
+        elif node.op == private.ALL_TRUE and not self.values.get(args):
+            result = torch.tensor(True)
+        else:
+            result = self._judged(node, operation)
+        self.values.note(node.op, operation, result)
+        return result
+
+    def _judged(self, node: Node, operation: Operation) -> Any:
+        for lookup in lookups(self.values, node, operation.args):
             lookup.check(node)
-        return result
-
-    def _on_fakes(self, node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if node.op.endswith("grouped_mm") and args[0].dtype == args[1].dtype != torch.bfloat16:
-            # Only the fake kernel insists on bfloat16.
-            return func(args[0].bfloat16(), args[1].bfloat16(), *args[2:], **kwargs).to(args[0].dtype)
         try:
-            result = func(*args, **kwargs)
-        except Exception as error:
-            if (self.failure and self.failure[0] is error) or is_beyond(error):
+            result = self._kernels.run(node.op, operation)
+        except private.DEPENDS_ON_DATA:
+            if node.op not in _TESTS or (answer := self._assume(node.sites)) is None:
                 raise
-            real = rehearsal.rehearse(node, func, args, kwargs)
-            if real is True or isinstance(func, private.HigherOrderOperator):
-                raise Beyond(str(error)) from error
-            raise real or error from None
-        if refusal := rehearsal.emptiness_refusal(node, func, args, kwargs, result):
-            raise refusal
+            return answer
+        if node.op in ("__setitem__", "index_put", "index_put_"):
+            self._check_stored(node, *operation.args[:3], **operation.kwargs)
+        tracked = [tensor for tensor in tensors_in(result) if tensor.grad_fn]
+        if tracked and (error := rehearsal.gradient_refusal(node.op, operation)):
+            self._fail_in_backward(node, tracked[0], error)
         return result
 
-    def _packed(self, node: Node, func: Any, args: Sequence[Any]) -> Any:
-        """Packed sequences have no fake kernels. Given the lengths, the real ones tell the types."""
-        lengths = self.constants.value(args[1])
-        if lengths is None or lengths.is_floating_point() or not rehearsal.is_affordable(node):
-            return None
-        reals = rehearsal.on_zeros(func, args, {}, {id(args[1]): lengths})
-        results = []
-        for real in reals:
-            # A clone is no leaf, so it may be updated in place.
-            results.append(self.fake(real.shape, real.dtype, None, real.requires_grad).clone())
-            if not real.is_floating_point():
-                self.constants.learn(results[-1], real)
-        return tuple(results)
+    def _fail_in_backward(self, node: Node, result: torch.Tensor, error: Exception) -> None:
+        """If a backward pass comes to this result, the fault is at the operator that made it."""
+        frame, clash = stack()[-1], rules.explain(node, error)
+        fault = Clash(f"{clash}, in the backward pass", *clash.blame, code=clash.code)
+
+        def fail(_gradient: torch.Tensor) -> None:
+            node.outputs = ()
+            self.note_failure(fault, frame)
+            raise fault
+
+        result.register_hook(fail)  # type: ignore[no-untyped-call]
+
+    def _truth(self, original: Any, claim: torch.SymBool) -> Any:
+        """Of a comparison of numbers that were read from data, as in `x.min().item() >= 0`."""
+        try:
+            return original(claim)
+        except private.DEPENDS_ON_DATA:
+            sites = live_sites(sys._getframe(), self.call.base) if self.is_following() else []
+            if not sites or not is_outside_torch(sites[0]):
+                raise
+            node = Node("if", self.call)
+            node.sites = sites
+            with self.tracer.enter_node(node):
+                answer = self._assume(sites)
+            if answer is None:
+                raise
+            return answer
+
+    def _assume(self, sites: Sequence[Site]) -> bool | None:
+        """The answer that gets past a test, if it only guards a `raise`."""
+        answer = assertions.passing_answer(sites[0]) if sites else None
+        if answer is not None:
+            self.assumptions.setdefault(sites[0], stack()[-1])
+        return answer
 
     def _check_stored(self, node: Node, target: Any, indices: Any, values: Any = None, **_: Any) -> None:
         """Fake tensors store values of any shape under a tensor index."""
@@ -256,15 +283,3 @@ def _pieces(node: Node) -> int:
     axis = dim[0] if dim else 0
     size = shape[axis] if shape and type(axis) is int and -len(shape) <= axis < len(shape) else None
     return size // length if type(size) is int else 1
-
-
-def is_beyond(error: BaseException) -> bool:
-    """Whether an error, or one that it wraps, comes of the fake run and not of the model."""
-    chain: list[BaseException] = [error]
-    while (inner := chain[-1].__cause__) and inner not in chain:
-        chain.append(inner)
-    limits = (Beyond, MemoryError, *private.DEPENDS_ON_DATA, *private.BEYOND_FAKE_TENSORS)
-    return any(
-        isinstance(link, limits) or (not isinstance(link, Clash) and _NEEDS_REAL_DATA.search(str(link)))
-        for link in chain
-    )

@@ -7,10 +7,13 @@ from typing import NamedTuple
 from anftrace import Collector, Frame, resume
 from anftrace.engines.torch import private, rules
 from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
+from anftrace.engines.torch.following.adapter import library_line
 from anftrace.engines.torch.ir.graph import Wire
 from anftrace.shapes import Clash
 
 _TRACE_IT = "run it on real data inside `anftrace.engines.torch.trace()`"
+_GIVE_DATA = f"give `check` example tensors and real weights, or {_TRACE_IT}"
+_MOST_ASSUMPTIONS = 3
 
 
 class Failure(NamedTuple):
@@ -33,15 +36,25 @@ class Recording(NamedTuple):
     failure: Failure | None = None
 
 
+def report_assumptions(collector: Collector, recorder: FakeRecorder) -> None:
+    frames = list(recorder.assumptions.values())
+    for count, frame in enumerate(frames[:_MOST_ASSUMPTIONS], 1):
+        message = "this test of the data only guards an error, and is assumed to pass"
+        more = len(frames) - count if count == _MOST_ASSUMPTIONS else 0
+        with resume(frame):
+            notes = [f"the same goes for {more} more"] if more else []
+            collector.add(message, severity="note", code="data.assumed", notes=notes)
+
+
 def report_failure(collector: Collector, failure: Failure) -> None:
     error, cause, frame = failure
     with resume(frame):
         if not is_beyond(error):
             clash = failure.clash
-            collector.add(str(clash), code=clash.code, blame=clash.blame)
+            collector.add(str(clash), code=clash.code, blame=clash.blame, notes=library_line(frame.obj))
         elif isinstance(cause, private.DEPENDS_ON_DATA):
             message = "what happens here depends on the data, so the rest was not checked"
-            collector.add(message, severity="note", code="undecided.data", help=_TRACE_IT)
+            collector.add(message, severity="note", code="undecided.data", help=_GIVE_DATA)
         else:
             message = f"fake tensors can't do this, so the rest was not checked: {rules.first_line(cause)}"
             collector.add(message, severity="note", code="undecided.fake", help=_TRACE_IT)

@@ -1,4 +1,7 @@
-"""Asking the real CPU kernel, on zeros, where fake tensors are too lenient or too strict."""
+"""Asking the real CPU kernel, on made-up data, where fake tensors are too lenient or too strict.
+
+A refusal counts only if it is the same for several kinds of data, since then it is about the types.
+"""
 
 from __future__ import annotations
 
@@ -6,133 +9,217 @@ import contextlib
 import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from anftrace.engines.torch import private
-from anftrace.engines.torch.ir.graph import Node
-from anftrace.engines.torch.rules import is_about_dtypes
+from anftrace.engines.torch.fakes.arguments import Operation, is_plain, is_symbolic, tensors_in
+from anftrace.engines.torch.rules import first_line, is_about_dtypes
 
+_FEW_ELEMENTS = 1 << 15  # A call with no more is always made at its true sizes.
 _MOST_ELEMENTS = 1 << 24
 _SHRUNK_SIZE = 12
+_MOST_REMEMBERED = 50_000
 # The CPU lacks some half-precision kernels that the model's real device has.
-_ONLY_ON_CPU = re.compile(r"not implemented for '(Half|BFloat16|Float8)")
-_TAKES_ANY_DTYPE = {
-    "view",
-    "reshape",
-    "expand",
-    "to",
-    "transpose",
-    "permute",
-    "unsqueeze",
-    "squeeze",
-    "backward",
-}
-_BITWISE = re.compile(r"bitwise_|__[ir]?(and|or|xor|invert|[lr]shift)__")
-_MINDS_EMPTINESS = re.compile(r"interpolate|upsample|pool|conv|^(pad|(a|arg)?(max|min))$")
+_ONLY_ON_CPU = re.compile(r"(not implemented for '|[Uu]nsupported dtype |not support )(Half|BFloat16|Float8)")
+# These depend on more than their operands' types: on a device, a storage or a graph.
+_NOT_ASKED = re.compile(
+    r"^(to|type|cuda|xpu|pin_memory|share_memory_|backward|grad|requires_grad_|set_|data|__(set|deepcopy)__)$"
+    r"|^as_strided|^resize|^sparse_|^_[a-z]"
+)
+# These take sizes or addresses from their operands' values, and not all of them check those.
+_TRUSTS_VALUES = re.compile(
+    r"repeat_interleave|segment_reduce|_packed|_padded|grouped_mm|ldl_solve|_backward"
+)
+# Fake tensors know what sizes these take, and at large ones they are dear.
+_WELL_KNOWN = re.compile(
+    r"^(view|reshape|expand|linear|matmul|bmm|addmm|conv\dd|scaled_dot_product_attention)$"
+)
 _accepted: set[object] = set()
 
 
 @contextlib.contextmanager
-def _for_real() -> Iterator[None]:
-    with (
-        private.no_dispatch_modes(),
-        private.no_transforms(),
-        torch.random.fork_rng(devices=[]),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        yield
+def for_real() -> Iterator[None]:
+    """A block that the model and the fake run don't notice."""
+    with private.no_function_modes(), private.no_dispatch_modes(), private.no_transforms():
+        random_state = torch.get_rng_state()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        finally:
+            torch.set_rng_state(random_state)
 
 
-def _has_known_sizes(node: Node) -> bool:
-    return all(shape is not None and all(type(n) is int for n in shape) for _, _, (_, shape) in node.operands)
+def is_built_in(func: Any) -> bool:
+    """Anyone else's operator may do anything, such as talk to another process."""
+    module = getattr(func, "__module__", None) or "torch"
+    if module.startswith(("torch._ops", "torch.ops")):
+        return module.endswith(".aten")
+    return module.partition(".")[0] == "torch" and not module.startswith("torch.distributed")
 
 
-def dtype_refusal(node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exception | None:
-    """The kernel's error for these dtypes, if any. Operands of one floating dtype are taken on trust."""
-    types = [wire.type for wire in node.operands]
-    is_plain = all(dtype is types[0][0] and dtype.is_floating_point for dtype, _ in types)
-    if node.op in _TAKES_ANY_DTYPE or (is_plain and not _BITWISE.match(node.op)):
+def can_ask(op: str, operation: Operation) -> bool:
+    is_asked = is_built_in(operation.func) and not _NOT_ASKED.search(op)
+    return is_asked and all(map(is_plain, operation.leaves)) and bool(tensors_in(operation.leaves))
+
+
+def refusal(op: str, operation: Operation, result: Any) -> Exception | None:
+    """The kernel's error for a call that fake tensors took. Large operands are shrunk first."""
+    if not (tensors_in(result) or op == "__setitem__") or not can_ask(op, operation):
         return None
-    options = [
-        value if isinstance(value, torch.dtype | str) else type(value) for value in (*args, *kwargs.values())
-    ]
-    key = (
-        node.op,
-        *((dtype, len(shape or ())) for dtype, shape in types),
-        *options,
-        torch.is_autocast_enabled("cpu"),
-    )
-    if key in _accepted or not _has_known_sizes(node) or isinstance(func, private.HigherOrderOperator):
+    key = operation.func, _signature(operation), torch.is_autocast_enabled("cpu")
+    if key in _accepted:
         return None
-    # Large sizes shrink alike wherever they stand, so that the operands still fit each other.
-    large = {size for _, shape in types for size in shape or () if size > _SHRUNK_SIZE}
-
-    def shrunk(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return torch.zeros([min(size, _SHRUNK_SIZE) for size in value.shape], dtype=value.dtype)
-        return _SHRUNK_SIZE if type(value) is int and value in large else value
-
-    if any(math.prod(min(n, _SHRUNK_SIZE) for n in shape or ()) > _MOST_ELEMENTS for _, shape in types):
-        return None
-    try:
-        with _for_real():
-            small_args, small_kwargs = private.tree_map_only(
-                (torch.Tensor, int), shrunk, (_unsized(args), kwargs)
-            )
-            func(*small_args, **small_kwargs)
+    elements, error = _elements([*operation.leaves, result]), None
+    is_empty = any(_elements(tensor) == 0 for tensor in tensors_in([*operation.leaves, result]))
+    is_suspect = elements <= _FEW_ELEMENTS or is_empty
+    if not is_suspect and (error := _shrunk_refusal(op, operation)):
+        is_suspect = is_about_dtypes(error) or not _WELL_KNOWN.match(op)
+    if is_suspect and elements <= _MOST_ELEMENTS and not _TRUSTS_VALUES.search(op):
+        error = _steady_refusal(operation, _like)
+    elif is_suspect and error and not _TRUSTS_VALUES.search(op) and _is_lenient(operation):
+        error = error if is_about_dtypes(error) else RuntimeError(f"{first_line(error)} (large sizes shrunk)")
+    else:
+        error = dtype_refusal(op, operation) if is_suspect else None
+    if error is None:
+        if len(_accepted) >= _MOST_REMEMBERED:
+            _accepted.clear()
         _accepted.add(key)
+    return error
+
+
+def dtype_refusal(op: str, operation: Operation) -> Exception | None:
+    """The kernel's error for these dtypes, at whatever sizes."""
+    error = _shrunk_refusal(op, operation) if can_ask(op, operation) else None
+    return error if error and is_about_dtypes(error) else None
+
+
+def gradient_refusal(op: str, operation: Operation) -> Exception | None:
+    """Some operators take floats of two widths, and their gradients don't."""
+    tensors = tensors_in(operation.leaves)
+    is_mixed = len({tensor.dtype for tensor in tensors if tensor.dtype.is_floating_point}) > 1
+    if not is_mixed or not can_ask(op, operation) or _TRUSTS_VALUES.search(op):
+        return None
+    shrink = _shrinker(operation)
+
+    def stand_in(leaf: Any) -> Any:
+        small = shrink(leaf)
+        return small.requires_grad_().clone() if getattr(leaf, "requires_grad", False) else small
+
+    results = []
+    try:
+        with for_real():
+            results = [result for result in tensors_in(operation.run(stand_in)) if result.requires_grad]
+            torch.autograd.backward(results, list(map(torch.ones_like, results)))
     except Exception as error:
-        if is_about_dtypes(error) and not _ONLY_ON_CPU.search(str(error)):
+        if results and is_about_dtypes(error) and not _ONLY_ON_CPU.search(str(error)):
             return error.with_traceback(None)
     return None
 
 
-def emptiness_refusal(
-    node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: object
-) -> Exception | None:
-    """The kernel's error, if it won't take or make an empty tensor as the fake one does."""
-    if not _MINDS_EMPTINESS.search(node.op) or not isinstance(result, torch.Tensor):
+def rehearse(op: str, operation: Operation) -> tuple[Exception | None, list[Any]]:
+    """At the true sizes: the kernel's refusal, if any, and its results for the data that it took."""
+    if (
+        not can_ask(op, operation)
+        or _TRUSTS_VALUES.search(op)
+        or _elements(operation.leaves) > _MOST_ELEMENTS
+    ):
+        return dtype_refusal(op, operation), []
+    outcomes = list(_outcomes(operation, _like))
+    results = [outcome for outcome in outcomes if not isinstance(outcome, Exception)]
+    return None if results else _agreed(outcomes), results
+
+
+def with_zeros(operation: Operation, known: dict[int, torch.Tensor]) -> Any:
+    """The kernel's result, if it is affordable. `known` has values to use in place of zeros, by id."""
+    if not all(map(is_plain, operation.leaves)) or _elements(operation.leaves) > _MOST_ELEMENTS:
         return None
-    sizes = [*result.shape, *(size for wire in node.operands for size in wire.type[1] or ())]
-    is_empty = any(type(size) is int and size == 0 for size in sizes)
-    error = is_empty and rehearse(node, func, args, kwargs)
-    return error if isinstance(error, Exception) else None
+    with for_real():
+        return operation.run(lambda leaf: known[id(leaf)] if id(leaf) in known else _like(leaf))
 
 
-def _unsized(args: Sequence[Any]) -> list[Any]:
-    return [tuple(argument) if isinstance(argument, torch.Size) else argument for argument in args]
+def _elements(value: Any) -> int:
+    return sum(1 if is_symbolic(tensor) else math.prod(tensor.shape) for tensor in tensors_in(value))
 
 
-def is_affordable(node: Node) -> bool:
-    return _has_known_sizes(node) and sum(math.prod(w.type[1] or ()) for w in node.operands) <= _MOST_ELEMENTS
+def _signature(operation: Operation) -> str:
+    def described(leaf: Any) -> Any:
+        return (leaf.dtype, leaf.shape, leaf.stride()) if isinstance(leaf, torch.Tensor) else leaf
+
+    return repr(operation._replace(func=lambda *args, **kwargs: (args, kwargs)).run(described))
 
 
-def on_zeros(
-    func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], known: Mapping[int, torch.Tensor]
-) -> Any:
-    """The kernel's result at the true sizes. `known` has values to use in place of zeros, by id."""
-
-    def zeros(tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) in known:
-            return known[id(tensor)]
-        real = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
-        real.as_strided((real.untyped_storage().nbytes() // real.itemsize,), (1,)).zero_()
-        return real.requires_grad_(tensor.requires_grad and tensor.is_leaf)
-
-    with _for_real():
-        real_args, real_kwargs = private.tree_map_only(torch.Tensor, zeros, (args, kwargs))
-        return func(*real_args, **real_kwargs)
+def _like(leaf: Any, fill: int = 0) -> Any:
+    if not isinstance(leaf, torch.Tensor):
+        return leaf
+    real = torch.empty_strided(leaf.shape, leaf.stride(), dtype=leaf.dtype)
+    real.as_strided((real.untyped_storage().nbytes() // real.itemsize,), (1,)).fill_(fill)
+    return real
 
 
-def rehearse(node: Node, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exception | bool:
-    """The kernel's error at the true sizes; else True if it ran, and False if it couldn't be asked."""
-    if not node.operands or node.op in ("backward", "grad") or not is_affordable(node):
+def _shrinker(operation: Operation) -> Callable[..., Any]:
+    """Large sizes keep their order wherever they stand, so that operands fit each other as they did."""
+    sizes = {size for tensor in tensors_in(operation.leaves) for size in tensor.shape}
+    large = sorted(size for size in sizes if size >= _SHRUNK_SIZE)
+    small = {size: _SHRUNK_SIZE + place for place, size in enumerate(large)}
+
+    def shrink(leaf: Any, fill: int = 0) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            shape = [small.get(size, size) for size in leaf.shape]
+            if math.prod(shape) > _MOST_ELEMENTS:
+                raise MemoryError
+            return torch.full(shape, fill, dtype=leaf.dtype)
+        if type(leaf) is int and leaf > _SHRUNK_SIZE:  # It may size the result, so it can't stay large.
+            return small.get(leaf, _SHRUNK_SIZE)
+        return leaf
+
+    return shrink
+
+
+def _is_lenient(operation: Operation) -> bool:
+    """Whether fake tensors take the shrunk call too. If they don't, the shrinking has broken it."""
+    if any(type(leaf) is int and leaf >= _SHRUNK_SIZE for leaf in operation.leaves):
         return False
     try:
-        on_zeros(func, args, kwargs, {})
-    except Exception as error:
-        return error.with_traceback(None)
+        operation.run(_shrinker(operation))
+    except Exception:
+        return False
     return True
+
+
+def _shrunk_refusal(op: str, operation: Operation) -> Exception | None:
+    return None if op == "view" or "ldl_solve" in op else _steady_refusal(operation, _shrinker(operation))
+
+
+def _outcomes(operation: Operation, stand_in: Callable[[Any, int], Any]) -> Iterator[Any]:
+    """The result or the error: on zeros, on ones, and on each mix of the two between floats and the rest."""
+    for floats, others in ((0, 0), (1, 1), (1, 0), (0, 1)):
+
+        def filled(leaf: Any, floats: int = floats, others: int = others) -> Any:
+            is_float = isinstance(leaf, torch.Tensor) and leaf.dtype.is_floating_point
+            return stand_in(leaf, floats if is_float else others)
+
+        try:
+            with for_real():
+                outcome = operation.run(filled)
+        except Exception as error:
+            outcome = error.with_traceback(None)
+        yield outcome
+
+
+def _steady_refusal(operation: Operation, stand_in: Callable[[Any, int], Any]) -> Exception | None:
+    errors = []
+    for outcome in _outcomes(operation, stand_in):
+        if not isinstance(outcome, Exception):
+            return None
+        errors.append(outcome)
+    return _agreed(errors)
+
+
+def _agreed(errors: list[Exception]) -> Exception | None:
+    """A singular matrix is our own doing, and so is an error that changes with the data."""
+    first = errors[0]
+    is_ours = isinstance(first, private.LinAlgError | MemoryError) or _ONLY_ON_CPU.search(str(first))
+    return None if is_ours or len(set(map(first_line, errors))) > 1 else first

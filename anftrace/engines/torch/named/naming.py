@@ -16,6 +16,7 @@ import torch
 
 from anftrace import Value
 from anftrace.engines.torch import private, rules
+from anftrace.engines.torch.fakes.lookups import extremes, lookups
 from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
 from anftrace.engines.torch.following.recorder import COMPOSITES
 from anftrace.engines.torch.following.sites import live_sites
@@ -119,7 +120,7 @@ class NamingRecorder(MeasuringRecorder):
         elif node.op == "view" and node.operands[0].node.op in _SLICES:
             Conditions.note_gap()  # A slice that takes all at these numbers may leave holes at others.
         node.named = shapes
-        if tensors and self.constants.value(tensors[0]) is not None:
+        if tensors and self.values.get(tensors[:1]):
             self._varying[node] = span_of(node, self._spans(node, args))
 
     def _agree(self, shapes: Sequence[Shape], tensors: Sequence[torch.Tensor]) -> bool:
@@ -134,7 +135,7 @@ class NamingRecorder(MeasuringRecorder):
 
     def _apply_rule(self, node: Node, args: Sequence[Any]) -> Sequence[Shape] | None:
         shapes = rules.apply(node)
-        for lookup in self.constants.lookups(node, self.stand_in(list(args))):
+        for lookup in lookups(self.values, node, self.stand_in(list(args))):
             index = node.operands[lookup.indices].node
             span = self._varying.get(index, Span(Size(lookup.least), Size(lookup.most)))
             rows = axes_of(lookup.table, node.operands[lookup.table].value.shape)[lookup.axis]
@@ -155,7 +156,7 @@ class NamingRecorder(MeasuringRecorder):
         spans = {}
         for wire, argument in zip(node.args, args):
             if isinstance(wire, Wire):
-                ends = self.constants.extremes(self.stand_in(argument))
+                ends = extremes(self.values, self.stand_in(argument))
                 spans[wire.node] = self._varying.get(wire.node, ends and Span(*map(Size, ends)))
         return spans
 

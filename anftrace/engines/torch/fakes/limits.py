@@ -1,0 +1,68 @@
+"""Telling a limit of the fake run from a fault of the model, and lifting the everyday ones."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from anftrace.engines.torch import private
+from anftrace.engines.torch.following.patching import patched
+from anftrace.shapes import Clash
+
+_NEEDS_REAL_DATA = re.compile(
+    r"(?i)fake ?tensor|meta tensor|meta kernel|fake impl|tensor subclasses|data pointer|"
+    r"not compiled with|cuda|symint|symfloat|symbool|symbolic|unbacked|strides should be multiple|"
+    r"data is not allocated|invalid python storage|WeakValueDictionary"
+)
+
+
+class Beyond(Exception):
+    """What can't be decided without the data."""
+
+
+def is_beyond(error: BaseException) -> bool:
+    """Whether an error, or one that it wraps, comes of the fake run and not of the model."""
+    chain: list[BaseException] = [error]
+    while (inner := chain[-1].__cause__) and inner not in chain:
+        chain.append(inner)
+    limits = (Beyond, MemoryError, *private.DEPENDS_ON_DATA, *private.BEYOND_FAKE_TENSORS)
+    return any(
+        isinstance(link, limits) or (not isinstance(link, Clash) and _NEEDS_REAL_DATA.search(str(link)))
+        for link in chain
+    )
+
+
+@contextlib.contextmanager
+def lifted(is_ours: Callable[[], bool]) -> Iterator[None]:
+    """`is_ours` tells a call by the model from one in another thread."""
+    has_saved = False
+
+    def save(original: Any, *args: Any, **kwargs: Any) -> None:
+        """Fake tensors have nothing to save, and a real checkpoint must not be overwritten."""
+        nonlocal has_saved
+        if is_ours():
+            has_saved = True
+        else:
+            original(*args, **kwargs)
+
+    def load(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if has_saved and is_ours():
+            raise Beyond("a check saves nothing, so it can't load what the model saved")
+        return original(*args, **kwargs)
+
+    def swap(original: Any, old: torch.Tensor, new: torch.Tensor) -> None:
+        """`Module.to` swaps the weights of a layer made in the run, but not while anything refers to them."""
+        if is_ours() and isinstance(old, private.FakeTensor):
+            old.data = new
+        else:
+            original(old, new)
+
+    places: Any = (torch, "save", save), (torch, "load", load), (torch.utils, "swap_tensors", swap)
+    with contextlib.ExitStack() as stack:
+        for place in places:
+            stack.enter_context(patched(*place))
+        yield
