@@ -198,7 +198,7 @@ def _fake_input(recorder: FakeRecorder, name: str, spec: Value, example: object)
             recorder.tie(tensor, wire)
     except RuntimeError as error:
         raise InputError(f"input `{name}` can't be {spec}: {error}") from None
-    return tensor
+    return recorder.give_values(tensor, example)
 
 
 def _strides_like(example: torch.Tensor, shape: Sequence[int]) -> Sequence[int] | None:
