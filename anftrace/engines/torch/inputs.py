@@ -40,10 +40,10 @@ class MissingField(KeyError, AttributeError):
 class Fields(dict[str, Any]):
     """What specs such as `batch.image` make. They don't say if it is read by key or by attribute."""
 
-    __slots__ = ("_label",)
+    __slots__ = ("input_label",)
 
     def __missing__(self, key: object) -> Any:
-        raise MissingField(f"{self._label}.{key}")
+        raise MissingField(f"{self.input_label}.{key}")
 
     def __getattr__(self, key: str) -> Any:
         if key.startswith("_"):
@@ -81,7 +81,7 @@ class Arguments:
         def mapped(label: str, tree: Any) -> Any:
             if type(tree) is Fields:
                 fields = Fields({key: mapped(f"{label}.{key}", item) for key, item in dict.items(tree)})
-                fields._label = label  # type: ignore[attr-defined]
+                fields.input_label = label  # type: ignore[attr-defined]
                 return fields
 
             def visit(path: Any, leaf: Any) -> Any:
