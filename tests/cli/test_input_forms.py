@@ -39,7 +39,8 @@ def result(run):
         Path(name).write_bytes(content)
         status, text = run(*(word.format(name) for word in command))
         assert status == 1, text
-        return text.replace(name, "FILE").split()  # A longer name moves the columns.
+        text = text.replace(name, "FILE").replace(Path(name).name, "FILE")
+        return text.split()  # A longer name moves the columns.
 
     return result
 
