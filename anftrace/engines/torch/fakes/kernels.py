@@ -67,10 +67,12 @@ class Kernels:
     def _after_failure(self, op: str, operation: Operation, error: Exception) -> Any:
         if is_beyond(error) and (answer := self._on_values(op, operation)) is not _UNKNOWN:
             return answer
-        if isinstance(error, private.DEPENDS_ON_DATA):
+        reads_data = isinstance(error, private.DEPENDS_ON_DATA)
+        if reads_data and not all(tensor.is_floating_point() for tensor in tensors_in(operation.leaves)):
+            # Integers may be sizes, which no made-up data would fit.
             raise rehearsal.dtype_refusal(op, operation) or error from None
         refusal, results = rehearsal.rehearse(op, operation)
-        if refusal or not results:
+        if refusal or not results or (reads_data and not op.endswith("_loss")):
             raise refusal or error from None
         # Types that stay the same whatever the data are the answer.
         with rehearsal.for_real():

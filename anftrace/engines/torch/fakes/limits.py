@@ -31,9 +31,16 @@ def is_beyond(error: BaseException) -> bool:
         chain.append(inner)
     limits = (Beyond, MemoryError, *private.DEPENDS_ON_DATA, *private.BEYOND_FAKE_TENSORS)
     return any(
-        isinstance(link, limits) or (not isinstance(link, Clash) and _NEEDS_REAL_DATA.search(str(link)))
+        isinstance(link, limits) or (not isinstance(link, Clash) and _NEEDS_REAL_DATA.search(_words(link)))
         for link in chain
     )
+
+
+def _words(error: BaseException) -> str:
+    """A call that fits no signature names its arguments' classes, and lists signatures that take `SymInt`."""
+    if isinstance(error, TypeError) and "invalid combination of arguments" in str(error):
+        return str(error).partition("but expected")[0].replace("FakeTensor", "Tensor")
+    return str(error)
 
 
 @contextlib.contextmanager
