@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 _PLAIN = (int, float, complex, str, range, type(None), type(...))
+_INT = {int}
 _PLAIN_TYPES = (*_PLAIN, torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
@@ -30,7 +31,10 @@ def leaves_of(value: Any) -> list[Any]:
     if isinstance(value, slice):
         return [value.start, value.stop, value.step]
     if isinstance(value, (list, tuple)):
-        return [leaf for item in value for leaf in leaves_of(item)]
+        leaves: list[Any] = []
+        for item in value:
+            leaves += leaves_of(item) if isinstance(item, (list, tuple, slice)) else (item,)
+        return leaves
     return [value]
 
 
@@ -51,12 +55,12 @@ def mapped(change: Callable[[Any], Any], value: Any) -> Any:
 def is_plain(leaf: object) -> bool:
     """Whether a real kernel can be given this, or a dense tensor like it, to no other effect."""
     if isinstance(leaf, torch.Tensor):
-        return leaf.layout == torch.strided and not leaf.is_nested and not is_symbolic(leaf)
+        return leaf.layout == torch.strided and not leaf.is_nested and _INT.issuperset(map(type, leaf.shape))
     return isinstance(leaf, _PLAIN_TYPES) or type(leaf).__module__ == "numpy"
 
 
 def is_symbolic(leaf: object) -> bool:
     """Whether this number, or a size of this tensor, depends on data."""
     if isinstance(leaf, torch.Tensor):
-        return not leaf.is_nested and any(type(size) is not int for size in leaf.shape)
+        return not leaf.is_nested and not _INT.issuperset(map(type, leaf.shape))
     return isinstance(leaf, (torch.SymInt, torch.SymFloat, torch.SymBool))

@@ -72,7 +72,7 @@ class Kernels:
             # Integers may be sizes, which no made-up data would fit.
             raise rehearsal.dtype_refusal(op, operation) or error from None
         refusal, results = rehearsal.rehearse(op, operation)
-        if refusal or not results or (reads_data and not op.endswith("_loss")):
+        if refusal or not results or (reads_data and not op.endswith("loss")):
             raise refusal or error from None
         # Types that stay the same whatever the data are the answer.
         with rehearsal.for_real():

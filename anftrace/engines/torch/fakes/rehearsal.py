@@ -61,8 +61,8 @@ def is_built_in(func: Any) -> bool:
 
 
 def can_ask(op: str, operation: Operation) -> bool:
-    is_asked = is_built_in(operation.func) and not _NOT_ASKED.search(op)
-    return is_asked and all(map(is_plain, operation.leaves)) and bool(tensors_in(operation.leaves))
+    is_asked, leaves = is_built_in(operation.func) and not _NOT_ASKED.search(op), operation.leaves
+    return is_asked and all(map(is_plain, leaves)) and any(isinstance(leaf, torch.Tensor) for leaf in leaves)
 
 
 def refusal(op: str, operation: Operation, result: Any) -> Exception | None:

@@ -56,10 +56,11 @@ class Values:
         """An operator has run on fake tensors."""
         leaves, results = operation.leaves, tensors_in(result)
         operands = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        others = [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor)]
         written = [_storage(tensor) for tensor in written_by(op, operation)]
         after = self._steps_behind(operands) if results or written else None
         is_followed = is_built_in(operation.func) and not _BLANK.search(op) and self._steps < _MOST_STEPS
-        if after is None or not is_followed or not all(map(is_plain, (*leaves, *results))):
+        if after is None or not is_followed or not all(map(is_plain, (*others, *results))):
             self._spoilt.update(written)
             return
         if not written and all(id(tensor) in self._makers for tensor in results):
