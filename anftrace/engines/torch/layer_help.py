@@ -166,7 +166,7 @@ def _edited(layers: Layers, paths: Sequence[str], edit: Edit) -> Iterator[bool]:
     try:
         for parent, name, child in places:
             parent.add_module(name, replaced[id(child)])
-        yield bool(places)
+        yield bool(places) and None not in replaced.values()
     finally:
         for parent, name, child in places:
             parent.add_module(name, child)
