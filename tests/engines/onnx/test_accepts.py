@@ -239,3 +239,32 @@ def test_algebra_that_takes_too_long_is_undecided_and_costs_help_only_its_rule(m
     assert (report.verdict, report.accepts.complete) == ("undecided", False)
     advice = only_fault(engine.check(CASES / "accepts/pyramid.onnx", ["[1,1,60,64]"])).help
     assert advice == "passes with x=f32[1,1,64,64]"
+
+
+@pytest.mark.parametrize(
+    "positions",
+    [
+        "r = Range(zero, n, one)  below = Less(r, zero)  up = Add(r, rows)  i = Where(below, up, r)",
+        "ones = ConstantOfShape<value=int64[1]{1}>(s)  c = CumSum(ones, zero)  i = Sub(c, one)",
+        "ones = ConstantOfShape<value=int64[1]{1}>(s)  i = CumSum<exclusive=1>(ones, zero)",
+        "r = Range(zero, n, one)  ones = ConstantOfShape<value=int64[1]{1}>(s)  i = Add(r, ones)",
+        "r = Range(zero, n, one)  i = Mod(r, rows)",
+    ],
+)
+def test_positions_meet_their_table(positions):
+    proto = model(f"""g (float[N] x) => (float[?] y)
+      <int64 zero = {{0}}, int64 one = {{1}}, int64 rows = {{200}}, int64[1] size = {{200}}> {{
+      s = Shape(x)  n = Size(x)  table = ConstantOfShape(size)  {positions}  y = Gather(table, i) }}""")
+    assert_agrees(proto, engine.check(proto), range(195, 205))
+    runs = runner(proto)
+    for size in (199, 200, 201):
+        assert (engine.check(proto, dims={"N": size}).verdict == "ok") == runs({"N": size})
+
+
+def test_values_that_are_declared_alike_and_differ():
+    text = """g (float[batch,4] x, float[m,4] k) => (float[?,?] y) <float[n,4] a, float[n,4] c> {
+      a = Softmax(k)  b = ReduceSum(a)  c = Add(b, x)  y = Softmax(c) }"""
+    assert (
+        "`a` is declared alike and is f32[1,4]" in only_fault(check(text, dims={"batch": 2, "m": 1})).message
+    )
+    assert not faults(check(text, dims={"batch": 2, "m": 2}))

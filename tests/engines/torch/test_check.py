@@ -243,3 +243,11 @@ def test_one_axis_is_told_of_once():
 def test_a_dilated_window_is_as_wide_as_it_reaches():
     fault = only_fault(engine.check(nn.Conv2d(1, 1, 3, dilation=4), [[1, 1, 8, 20]]))
     assert (fault.code, fault.message) == ("shape.conv", "the window is wider than the padded input: 9 vs 8")
+
+
+def test_labels_that_sizes_decide_are_checked():
+    def contrastive(scores):
+        return torch.nn.functional.cross_entropy(scores, torch.arange(len(scores)))
+
+    assert only_fault(engine.check(contrastive, [[4, 3]])).message == "label 3 is out of range for 3 classes"
+    assert engine.check(contrastive, [[3, 4]]).verdict == "ok"

@@ -31,7 +31,9 @@ def constant_of_shape(op: Op) -> Known:
         raise Clash(f"`value` must have shape [1], not {list(fill.dims)}", code="node.attribute")
     dims = tuple(size.value for size in sizes)
     elements = from_tensor(fill).elements if is_small(fill.data_type, dims) else None
-    return Known(sizes, [Size(elements[0])] * math.prod(dims) if elements else None)
+    is_index = fill.data_type in (TensorProto.INT32, TensorProto.INT64)
+    [value] = (is_index and from_tensor(fill).elements) or [None]
+    return Known(sizes, [Size(elements[0])] * math.prod(dims) if elements else None, Span(value, value))
 
 
 @rule("Range")

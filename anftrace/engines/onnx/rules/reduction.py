@@ -3,6 +3,7 @@
 from anftrace import shapes
 from anftrace.engines.onnx.ir.types import INTEGERS
 from anftrace.engines.onnx.operators.op import Known, Op, Output, rule
+from anftrace.engines.onnx.rules.spans import cumulated_span
 from anftrace.shapes import Shape, Size, Unknown, product, require, total
 
 
@@ -30,12 +31,12 @@ def arg_extreme(op: Op) -> Shape:
 
 
 @rule("CumSum CumProd")
-def cumulate(op: Op) -> Shape:
+def cumulate(op: Op) -> Output:
     op.choice("exclusive", 0, 1), op.choice("reverse", 0, 1)
     axis, x = op.single(1), op.axes(0, least=1)
-    if axis.number is not None:
-        shapes.axis_in(axis.number, len(x))
-    return x
+    if axis.number is None:
+        return x
+    return Known(x, None, cumulated_span(op, x[shapes.axis_in(axis.number, len(x))]))
 
 
 @rule("TopK")

@@ -18,11 +18,20 @@ def combined_span(op: Op) -> Span:
     if op.name == "Abs":
         span = op.type(0).span
         return Span(None, _end_by_end("Max", span, _negated(span)).most)
+    if op.name == "Where":
+        least, most = _span_of(op.type(0))
+        is_decided = least is not None and least == most
+        return _span_of(op.type(1 if least else 2)) if is_decided else NO_SPAN
     if len(op.inputs) != 2 or op.type(0).span == op.type(1).span == NO_SPAN:
         return NO_SPAN
-    if not _meet_in_every_pair(op.type(0), op.type(1)):
-        return NO_SPAN
     a, b = _span_of(op.type(0)), _span_of(op.type(1))
+    if op.name in ("Less", "Greater"):  # Exporters wrap an index with `Where(i < 0, i + n, i)`.
+        low, high = (b, a) if op.name == "Less" else (a, b)
+        return Span(0, 0) if holds(Size(low.most) <= Size(high.least)) else NO_SPAN
+    if op.name == "Mod":
+        return a if holds((Size(a.least) >= 0) & (Size(a.most) < Size(b.least))) else NO_SPAN
+    if not (a.least == a.most or b.least == b.most or _meet_in_every_pair(op.type(0), op.type(1))):
+        return NO_SPAN
     if op.name in ("Add", "Min", "Max"):
         return _end_by_end(op.name, a, b)
     if op.name == "Sub":
@@ -39,6 +48,15 @@ def clipped_span(op: Op) -> Span:
         if op.has(operand) and span != NO_SPAN:
             span = _end_by_end(name, span, _span_of(op.type(operand)))
     return span
+
+
+def cumulated_span(op: Op, length: Size) -> Span:
+    """Positions are also counted by adding up ones."""
+    least, most = op.type(0).span
+    if op.name != "CumSum" or type(least) is not int or least != most or least < 0:
+        return NO_SPAN
+    skipped = op.attr("exclusive", 0)
+    return Span(least * (1 - skipped), ((length - skipped) * least).value)
 
 
 def joined_span(op: Op) -> Span:

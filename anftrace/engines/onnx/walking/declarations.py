@@ -24,6 +24,7 @@ class Declarations:
         self._by_graph: dict[Graph, dict[str, ValueInfoProto]] = {}
         self.sizes: Mapping[str, Dim] = {}  # what the names of the inputs' sizes stand for
         self._stale: set[object] = set()
+        self._first_declared: dict[bytes, tuple[str, Type]] = {}  # for each declared type
 
     def of(self, graph: Graph) -> dict[str, ValueInfoProto]:
         if graph not in self._by_graph:
@@ -43,20 +44,38 @@ class Declarations:
 
     def compare(self, instance: Instance, output: int, info: ValueInfoProto) -> Clash | None:
         inferred = instance.outputs[output]
-        if not self.holds_shapes and info.type.tensor_type.elem_type == inferred.dtype:
+        twin = (
+            self._unlike_twin(info, inferred) if inferred.elements is None and self.holds_parameters else None
+        )
+        if not (twin or self.holds_shapes) and info.type.tensor_type.elem_type == inferred.dtype:
             return None  # This spares reading a shape that no longer holds.
-        declared = self._decode(info.type.SerializeToString())
+        declared, because = self._decode(info.type.SerializeToString()), ""
         if inferred.dtype and declared.dtype and inferred.dtype != declared.dtype:
             code = "declared.dtype"
         elif self.holds_shapes and instance.scope.pass_number == 1 and shapes_conflict(declared, inferred):
             code = "declared.shape"
+        elif twin and _may_share_memory(instance, declared):
+            code = "declared.shape"
+            because = f", while `{twin[0]}` is declared alike and is {twin[1]}"
+            because += "; onnxruntime may give both one buffer, and then fails"
         else:
             return None
         # One stale declaration usually comes with a trail of others behind it.
         follows = any(wire and (wire[0], code) in self._stale for wire in instance.inputs)
         self._stale.add((instance, code))
         message = f"`{instance.node.output[output]}` is declared as {declared}, but inferred as {inferred}"
-        return None if follows else Clash(message, code=code)
+        return None if follows else Clash(message + because, code=code)
+
+    def _unlike_twin(self, info: ValueInfoProto, inferred: Type) -> tuple[str, Type] | None:
+        """An earlier value with the same declared type, and another shape."""
+        first = self._first_declared.setdefault(info.type.SerializeToString(), (info.name, inferred))
+        return first if first[1].shape != inferred.shape and shapes_conflict(first[1], inferred) else None
+
+
+def _may_share_memory(instance: Instance, declared: Type) -> bool:
+    """onnxruntime takes values for equally large if their declared sizes, names too, are all the same."""
+    is_spelled_out = declared.shape is not None and None not in declared.shape
+    return is_spelled_out and instance.scope.graph.address == ()
 
 
 def shapes_conflict(a: Type, b: Type) -> bool:

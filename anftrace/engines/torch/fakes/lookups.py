@@ -29,7 +29,9 @@ class Lookup(NamedTuple):
         rows = (node.operands[self.table].type[1] or ())[self.axis]
         if type(rows) is int and (self.most >= rows or self.least < -rows * self.wraps):
             row = self.most if self.most >= rows else self.least
+            is_label = node.op in ("cross_entropy", "nll_loss")
             message = f"row {row} is looked up, but the table has {rows} rows"
+            message = f"label {row} is out of range for {rows} classes" if is_label else message
             raise Clash(message, (self.table, self.axis), code=self.code)
 
 
@@ -48,6 +50,11 @@ def lookups(values: Values, node: Node, args: Sequence[Any]) -> list[Lookup]:
         places = [(table, 0, 1 - table, args[1 - table])]
     elif node.op in ("index_select", "gather") and len(args) == 3 and type(args[1]) is int:
         places = [(0, args[1] % len(shape), 1, args[2])] if (shape := node.operands[0].type[1]) else []
+    elif node.op in ("cross_entropy", "nll_loss") and len(args) > 1 and len(args[0].shape) > 1:
+        # A label below 0 may be the one to ignore.
+        ignored = node.kwargs.get("ignore_index", -1)
+        ends = extremes(values, args[1]) if type(ignored) is int and ignored < 0 else None
+        return [Lookup(0, 1, 1, 0, ends[1], "index.range", wraps=False)] if ends else []
     elif node.op == "__getitem__":
         keys, index = args[1] if type(args[1]) is tuple else (args[1],), 0
         for axis, key in enumerate(key for key in keys if key is not None):
