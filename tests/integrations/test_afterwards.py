@@ -60,14 +60,25 @@ def test_an_inner_module_is_tried_where_the_outer_one_depends_on_data():
 
 
 def test_a_later_fault_that_only_the_second_run_reaches_is_not_blamed():
+    class Draws(nn.Module):
+        def forward(self, odds):
+            return torch.multinomial(odds, 1).float()
+
+    with pytest.raises(RuntimeError) as caught:
+        nn.Sequential(Draws(), nn.Linear(9, 1))(-torch.ones(2, 3))
+    (fault,) = explain_afterwards(caught.value).diagnostics
+    assert "multinomial" in fault.node.location.text
+    assert any("did not fail in the same way" in note for note in fault.notes)
+
+
+def test_a_fault_among_pytorchs_own_layers_is_at_the_users_call():
     model = nn.Sequential(nn.Embedding(4, 3), nn.Linear(9, 1))
 
     def step():
         model(torch.tensor([7]))
 
     fault, tensors = fault_in(step)
-    assert fault.code == "IndexError" and tensors["weight"] == "f32[4,3]"
-    assert any("did not fail in the same way" in note for note in fault.notes)
+    assert "row 7" in fault.message and tensors["0.weight"] == "f32[4,3]"
 
 
 def test_a_loss():

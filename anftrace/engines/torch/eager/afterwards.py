@@ -43,11 +43,20 @@ def explain(error: Exception) -> Report:
                 f"nothing was recorded: `{module}` was run again on fake tensors, "
                 f"so where its arguments came from is not known; {_WATCH_IT}"
             )
+            fault = _at_the_users_line(fault)
             return Report((replace(fault, notes=(*fault.notes, note)),))
     notes = ["a second run, on fake tensors, did not fail in the same way"] if calls else []
     if any(each.frame.f_code is torch.autograd.backward.__code__ for each in frames):
         notes.append("it failed in the backward pass, and the forward line at fault is not known")
     return _tensors_in_play(error, frames, notes)
+
+
+def _at_the_users_line(fault: Diagnostic) -> Diagnostic:
+    """A second run starts at the module, so it may have met no line of the user's."""
+    own = [call.location for call in fault.stack if call.location and not call.location.in_library]
+    if own and fault.node and fault.node.location and fault.node.location.in_library:
+        return replace(fault, node=replace(fault.node, location=own[-1]))
+    return fault
 
 
 class _SameCall(TorchJob):
