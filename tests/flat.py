@@ -51,6 +51,10 @@ def build(*graphs, signatures=()):
     for key, number in dict(signatures).items():
         inputs = [schema.TensorMapT("x", 0)]
         model.signatureDefs.append(schema.SignatureDefT(inputs, [], key, number))
+    return pack(model)
+
+
+def pack(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
@@ -68,7 +72,10 @@ def _subgraph(model, graph):
             schema.OperatorCodeT(min(number, 127), custom, 1 + (op == "BROADCAST_TO"), number)
         )
         operator = schema.OperatorT(len(model.operatorCodes) - 1, indices(operands), indices(results))
-        if settings:
+        if settings and hasattr(schema.BuiltinOptions2, type(settings).__name__[:-1]):
+            operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, type(settings).__name__[:-1])
+            operator.builtinOptions2 = settings
+        elif settings:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(settings).__name__[:-1])
             operator.builtinOptions = settings
         operators.append(operator)

@@ -10,7 +10,7 @@ from anftrace import Adapter, Facet, Location, Origin, Ref, Value
 from anftrace.engines.tflite.context import Context
 from anftrace.engines.tflite.graph import Graph, Node, Tensor
 from anftrace.engines.tflite.locations import beyond
-from anftrace.engines.tflite.run_time import arguments
+from anftrace.engines.tflite.run_time import arguments, is_call
 from anftrace.shapes import tensor_origin
 
 Thing = Graph | Node | Tensor
@@ -83,7 +83,7 @@ class TfliteAdapter(Adapter):
             return Origin(size=(node.elements or [])[facet[1]]) if isinstance(facet, tuple) else Origin()
         if facet == "dtype":  # Each tensor declares its own.
             return Origin()
-        if node.callees:
+        if is_call(node):
             return None if facet == "count" else _returned(node, context, ref.output, facet)
         origin = _computed(node, context, ref.output, facet)
         return origin and replace(origin, sources=_by_reference(node, context.ref, origin.sources))

@@ -25,6 +25,7 @@ class Node:
     graph: Graph
     index: int
     op: str
+    version: int  # of the operator
     is_custom: bool
     inputs: list[Tensor | None]
     outputs: list[Tensor]

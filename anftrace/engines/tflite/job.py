@@ -14,7 +14,7 @@ from anftrace import Collector, InputError, Value
 from anftrace._support.files import Path
 from anftrace._support.words import listed
 from anftrace.checking import Job, Run
-from anftrace.engines.tflite import litert, open_sizes, structure, xnnpack
+from anftrace.engines.tflite import litert, open_sizes, refusals, structure, xnnpack
 from anftrace.engines.tflite.graph import Graph, Shapes, Tensor
 from anftrace.engines.tflite.model import Model, load
 from anftrace.engines.tflite.named_sizes import NamedSizes
@@ -65,7 +65,11 @@ class TfliteJob(Job):
         values = self._by_tensor(inputs)
         if not structure.is_sound(self.model, values, collector):
             return None
-        runs = [self._run_entry(entry, inputs, collector) for entry in self.model.entries]
+        try:
+            runs = [self._run_entry(entry, inputs, collector) for entry in self.model.entries]
+        except litert.ModelRefused as refusal:
+            refusals.tell(self.model, str(refusal), collector)
+            return None
         made_up = {name: value for run in runs for name, value in run.made_up.items()}
         return replace(runs[0], made_up=made_up, others=runs[1:]) if runs else None
 
@@ -76,7 +80,10 @@ class TfliteJob(Job):
             return False
         shapes, is_decided = open_sizes.fill(values), True
         for entry in self.model.entries:
-            survey = self._survey(entry, shapes, rounds=3)
+            try:
+                survey = self._survey(entry, shapes, rounds=3)
+            except litert.ModelRefused:
+                return False
             if survey.shrinks_to_nothing or any(error.clash for error in survey.errors):
                 return False
             if survey.has_error and xnnpack.attempt(survey).refusal is not None:
@@ -100,12 +107,12 @@ class TfliteJob(Job):
             if finding.kind == "input" and finding.clash and finding.call_path[-1] in named.hopeless:
                 finding.kind = "refused"
         # The rules alone make no error: a conflict counts only if LiteRT refused every choice, too.
-        refusals = [finding for finding in survey.findings if finding.kind == "input"]
+        on_made_up = [finding for finding in survey.findings if finding.kind == "input"]
         has_conflict = bool(draft.conflict())
-        is_ruled = bool(named.names) and not survey.has_error and (bool(refusals) or not has_conflict)
+        is_ruled = bool(named.names) and not survey.has_error and (bool(on_made_up) or not has_conflict)
         is_settled = is_ruled and not survey.findings
         if is_ruled and has_conflict:
-            survey.findings = [finding for finding in survey.findings if finding not in refusals]
+            survey.findings = [finding for finding in survey.findings if finding not in on_made_up]
         walk = Walk(survey, xnnpack.delegate(survey), collector)
         walk.run(are_sizes_made_up=open_sizes.is_more_than_batch_open(given))
         top = named.record(walk.tracer, walk.top) if is_ruled else walk.top

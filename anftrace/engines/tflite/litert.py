@@ -26,6 +26,10 @@ def new_child(model: Model) -> Child:
     return Child(_PROGRAM, "LiteRT", seconds_each=SECONDS_EACH, most_bytes=most_bytes)
 
 
+class ModelRefused(Exception):
+    """LiteRT refuses the model as a whole, whatever its inputs. The text is LiteRT's reason."""
+
+
 @dataclass
 class Reply:
     stage: Literal["load", "prepare", "run", "crash", "late"]  # the last one reached
@@ -38,6 +42,8 @@ class Reply:
     def reason(self) -> str:
         """The refusal, without the node numbers and LiteRT's own file names."""
         said = re.sub(r"(?<=not true)\.(?=\S)", "; ", _FAILED.split(self.refusal or "")[0])
+        # LiteRT runs its sentences together.
+        said = re.sub(r"(?<=\w)\n(?=\S)", "; ", re.sub(r"(?<=[a-z\d][.?])(?=[A-Z][a-z])", " ", said))
         return " ".join(re.sub(r"\S+\.(cc|h)(:\d+)? ", "", said).split()).rstrip(".")
 
     @property

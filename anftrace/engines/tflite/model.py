@@ -1,4 +1,7 @@
-"""Reading a `.tflite` file."""
+"""Reading a `.tflite` file.
+
+An index that points at nothing is read as absent, and left for LiteRT to judge.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +60,9 @@ def load(path: Path, name: str) -> Model:
         raise InputError(f"{name} is not a TFLite model: it lacks the mark TFL3")
     try:
         raw = schema.ModelT.InitFromPackedBuf(content)
+        _attach_outer_buffers(raw, content)
         lines = SourceLines(raw, os.path.getmtime(path))
+        raw.subgraphs = raw.subgraphs or [schema.SubGraphT()]
         graphs = [_graph(raw, index) for index in range(len(raw.subgraphs))]
         for graph in graphs:
             _add_nodes(raw, graph, graphs, lines)
@@ -83,6 +88,13 @@ def find_recursion(model: Model) -> Node | None:
     return None
 
 
+def _attach_outer_buffers(raw: Any, content: bytes) -> None:
+    """A flatbuffer holds at most 2 GB, so a converter may put the constants after it, in the same file."""
+    for buffer in raw.buffers or ():
+        if buffer.offset > 1:  # 1 is the converter's placeholder.
+            buffer.data = np.frombuffer(content, np.uint8)[buffer.offset : buffer.offset + buffer.size]
+
+
 def _graph(raw: Any, index: int) -> Graph:
     subgraph = raw.subgraphs[index]
     listed = subgraph.tensors or ()
@@ -99,11 +111,12 @@ def _tensor(raw: Any, index: int, tensor: Any) -> Tensor:
     stored = _numbers(tensor.shape)
     sizes = [size if size >= 0 else None for size in _numbers(tensor.shapeSignature) or stored]
     value = Value(_DTYPES.get(tensor.type, "?"), sizes)
-    buffer = raw.buffers[tensor.buffer] if tensor.buffer else schema.BufferT()
+    buffer = (tensor.buffer and _item(raw.buffers, tensor.buffer)) or schema.BufferT()
     data = b"" if buffer.data is None else buffer.data
     elements = None
     if value.dtype in ("i32", "i64") and 0 < len(data) <= _MOST_ELEMENTS * 8:
-        elements = np.frombuffer(data, f"<i{int(value.dtype[1:]) // 8}").tolist()
+        width = int(value.dtype[1:]) // 8
+        elements = np.frombuffer(data, f"<i{width}", len(data) // width).tolist()
     return Tensor(
         index, _text(tensor.name) or f"tensor {index}", value, tuple(stored), tensor.isVariable, elements
     )
@@ -112,7 +125,7 @@ def _tensor(raw: Any, index: int, tensor: Any) -> Tensor:
 def _add_nodes(raw: Any, graph: Graph, graphs: list[Graph], lines: SourceLines) -> None:
     subgraph = raw.subgraphs[graph.index]
     for index, operator in enumerate(subgraph.operators or ()):
-        code = raw.operatorCodes[operator.opcodeIndex]
+        code = _item(raw.operatorCodes, operator.opcodeIndex) or schema.OperatorCodeT(-1, builtinCode=-1)
         number = max(code.builtinCode, code.deprecatedBuiltinCode)  # Old files fill in only the second.
         op = _OPERATORS.get(number, f"operator {number}")
         options = operator.builtinOptions or operator.builtinOptions2
@@ -120,19 +133,23 @@ def _add_nodes(raw: Any, graph: Graph, graphs: list[Graph], lines: SourceLines) 
             graph,
             index,
             (_text(code.customCode) or op) if op == "CUSTOM" else op,
+            code.version,
             op == "CUSTOM",
-            [graph.tensors[i] if i >= 0 else None for i in _numbers(operator.inputs)],
+            [_item(graph.tensors, i) for i in _numbers(operator.inputs)],
             _picked(graph.tensors, operator.outputs),
             vars(options) if options else {},
             lines.find(subgraph.debugMetadataIndex, operator.debugMetadataIndex),
         )
-        node.callees = _picked(
-            graphs, [i for key, i in node.options.items() if key.endswith("SubgraphIndex")]
-        )
+        node.callees = _picked(graphs, _called_subgraphs(node.options))
         graph.nodes.append(node)
         for tensor in node.outputs:
             if not tensor.is_variable and tensor not in graph.inputs:  # These have a value from the start.
                 tensor.maker = tensor.maker or node
+
+
+def _called_subgraphs(options: dict[str, Any]) -> list[int]:
+    single = [index for key, index in options.items() if key.endswith("SubgraphIndex")]
+    return single + _numbers(options.get("branchSubgraphIndices"))
 
 
 def _signatures(raw: Any, graphs: list[Graph]) -> tuple[list[Graph], dict[str, list[Tensor]]]:
@@ -146,8 +163,12 @@ def _signatures(raw: Any, graphs: list[Graph]) -> tuple[list[Graph], dict[str, l
     return list(entries), aliases
 
 
+def _item(items: Sequence[_T] | None, index: int) -> _T | None:
+    return items[index] if items and 0 <= index < len(items) else None
+
+
 def _picked(items: Sequence[_T], indices: Iterable[int] | None) -> list[_T]:
-    return [items[index] for index in _numbers(indices) if index >= 0]
+    return [items[index] for index in _numbers(indices) if 0 <= index < len(items)]
 
 
 def _numbers(vector: Iterable[int] | None) -> list[int]:

@@ -29,6 +29,8 @@ _READ_ONLY_SHAPES = ("RANK", "SHAPE", "ZEROS_LIKE")
 _VARY_BY_THEMSELVES = ("HASHTABLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "VAR_HANDLE")
 _MOVE_DATA = """BROADCAST_TO CONCATENATION EXPAND_DIMS MIRROR_PAD PACK PAD PADV2 RESHAPE SLICE SPLIT SPLIT_V
     STRIDED_SLICE TILE TRANSPOSE"""
+# Their subgraph combines two elements, and is no call on the operands.
+_COMBINE_ELEMENTS = ("STABLEHLO_REDUCE", "STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SCATTER", "STABLEHLO_SORT")
 _INDICES = {"EMBEDDING_LOOKUP": 0, "GATHER": 1, "GATHER_ND": 1}
 
 
@@ -44,7 +46,10 @@ class Flow:
             return
         self.varying.update(inputs, (tensor for tensor in graph.tensors if tensor.is_variable))
         for node in graph.nodes:
-            if node.callees:
+            if node.op in _COMBINE_ELEMENTS:
+                for callee in node.callees:
+                    self.spread(callee, callee.inputs)
+            if is_call(node):
                 self._call(node)
             elif node.is_custom or node.op in _VARY_BY_THEMSELVES or self._reads_data(node):
                 self.varying.update(node.outputs)
@@ -111,6 +116,13 @@ def computes_its_shape(node: Node) -> bool:
     return is_computed or any(computes_its_shape(inner) for callee in node.callees for inner in callee.nodes)
 
 
+def is_call(node: Node) -> bool:
+    """Whether the node passes its operands to subgraphs, and returns their results."""
+    return bool(node.callees) and node.op not in _COMBINE_ELEMENTS
+
+
 def arguments(node: Node) -> list[Tensor | None]:
     """What a node passes to its subgraphs."""
+    if not is_call(node):
+        return []
     return node.inputs[1:] if node.op in ("IF", "STABLEHLO_CASE") else node.inputs

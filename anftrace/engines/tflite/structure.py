@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 
 from anftrace import Collector, Tracer, Value
@@ -13,12 +14,23 @@ from anftrace.engines.tflite.model import Model, find_recursion
 
 def is_sound(model: Model, inputs: Mapping[Tensor, Value], collector: Collector) -> bool:
     """Report what is not."""
-    tracer, faults = Tracer(TfliteAdapter({}), name="tflite"), list(_faults(model, inputs))
+    faults = list(_faults(model, inputs))
     for graph, culprit, code, message in faults:
-        context = Context(graph, {tensor: tensor.stored_shape for tensor in graph.inputs})
-        with tracer.enter_evaluator(graph, context), tracer.enter_node(culprit, context):
+        with at(graph, culprit):
             collector.add(message, code=code)
     return not faults
+
+
+@contextlib.contextmanager
+def at(graph: Graph, culprit: Node | Tensor | None) -> Iterator[None]:
+    """Place a diagnostic in a subgraph that LiteRT has given no shapes."""
+    tracer = Tracer(TfliteAdapter({}), name="tflite")
+    context = Context(graph, {tensor: tensor.stored_shape for tensor in graph.inputs})
+    with (
+        tracer.enter_evaluator(graph, context),
+        tracer.enter_node(culprit, context) if culprit else contextlib.nullcontext(),
+    ):
+        yield
 
 
 def _faults(model: Model, inputs: Mapping[Tensor, Value]) -> Iterator[tuple[Graph, Node | Tensor, str, str]]:

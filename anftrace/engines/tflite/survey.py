@@ -11,13 +11,13 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from anftrace import InputError
 from anftrace.engines.tflite.context import Context
 from anftrace.engines.tflite.graph import CallPath, Graph, Node, Shapes, with_dependents
-from anftrace.engines.tflite.litert import Reply, Session
+from anftrace.engines.tflite.litert import ModelRefused, Reply, Session
 from anftrace.engines.tflite.run_time import Flow, computes_its_shape
 from anftrace.shapes import Clash
 
@@ -143,8 +143,11 @@ class Survey:
 
     def _failed(self, reply: Reply) -> bool:
         """Record a failure, and say whether it ends the survey."""
-        if reply.stage == "load" and "Didn't find op" not in reply.reason:
+        if reply.stage == "load" and "not a valid Flatbuffer" in reply.reason:
             raise InputError(f"LiteRT can't load {self.session.model.name}: {reply.reason}")
+        # LiteRT marks a subgraph with a malformed node as it loads, and complains only when it prepares.
+        if (reply.stage == "load" or "inconsistent model" in reply.reason) and not _is_out_of_memory(reply):
+            raise ModelRefused(reply.reason)
         # A run of nodes that are all prepared is only a second look: every shape is known.
         is_second_look = self.must_run and self._prepared.issuperset(self.nodes)
         call_path = self._culprit(reply)
@@ -184,6 +187,10 @@ class Survey:
         call_path = self.session.locate(self.nodes, reply, run=self.must_run)
         if not call_path and reply.stage == "crash":
             raise InputError(f"{self.session.model.name} is damaged: LiteRT crashes on loading it")
+        if not call_path and reply.stage == "prepare" and reply.reason:
+            untouched = replace(self.session, inputs={})  # The sizes that we gave must not be the cause.
+            if untouched.attempt(self.session.entry.nodes, run=False).refusal == reply.refusal:
+                raise ModelRefused(reply.reason)
         return call_path
 
     def _kind(self, reply: Reply, finding: Finding) -> Kind:
@@ -228,6 +235,7 @@ class Survey:
 def _is_out_of_memory(reply: Reply) -> bool:
     # A growing loop fails as a whole, without a word, when its tensors no longer fit.
     is_mute_loop = re.fullmatch(
-        r"(Node number \d+ \((WHILE|IF)\) failed to invoke\.\s*)+", reply.refusal or ""
+        r"(Node number \d+ \((WHILE|IF|STABLEHLO_CASE)\) failed to invoke\.\s*)+", reply.refusal or ""
     )
-    return bool(is_mute_loop or re.search(r"(?i)memory|alloc", reply.reason))
+    # Whole words only: a kernel's complaint may quote a variable such as `memory_size`.
+    return bool(is_mute_loop or re.search(r"(?i)\b(memory|allocat(e|ion)|\w*alloc)\b", reply.reason))
