@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 
 def rows(engine):
     found = json.loads((CASES / engine / "expected.json").read_text(encoding="utf-8"))
-    return [pytest.param(row, id=row["file"].split(".")[0]) for row in found]
+    return [pytest.param(row, id=Path(row["file"]).name.split(".")[0]) for row in found]
 
 
 def faults(report):

@@ -152,7 +152,7 @@ def test_help_gives_the_rule_and_its_neighbours():
 
 
 def test_no_help_passes_by_mixing_samples():
-    advice = only_fault(engine.check(CASES / "onnx/baked_batch_help.onnxtxt", dims={"batch": 3})).help
+    advice = only_fault(engine.check(CASES / "runtime/baked_batch_help.onnxtxt", dims={"batch": 3})).help
     assert advice == "passes with x=f32[2,2,6]; `batch` must be 2"
 
 

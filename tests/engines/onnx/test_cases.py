@@ -8,7 +8,7 @@ from anftrace.engines import onnx
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = shutil.copytree(CASES / "onnx", tmp_path_factory.mktemp("cases") / "onnx")
+    folder = shutil.copytree(CASES, tmp_path_factory.mktemp("cases") / "all") / "onnx"
     with open(folder / "big.bin", "wb") as sparse:
         sparse.truncate(2_252_800_000)
     yield folder

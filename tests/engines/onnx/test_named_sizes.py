@@ -10,13 +10,13 @@ from anftrace.engines import onnx
 
 @pytest.mark.parametrize("name", ["dim_name_dots", "dim_name_hyphen", "dim_name_spaces"])
 def test_an_odd_name_is_no_fault(name):
-    report = onnx.check(CASES / "onnx" / f"{name}.onnxtxt")
+    report = onnx.check(CASES / "runtime" / f"{name}.onnxtxt")
     assert report.verdict == "ok"
     assert_clean(report)
 
 
 def test_dim_fills_a_name_that_spells_an_expression():
-    path, dims = CASES / "onnx/dim_expression.onnxtxt", {"batch": 1, "past_sequence_length": 5}
+    path, dims = CASES / "runtime/dim_expression.onnxtxt", {"batch": 1, "past_sequence_length": 5}
     assert "8 vs 6" in only_fault(onnx.check(path, dims=dims | {"sequence_length": 3})).message
     assert_clean(onnx.check(path, dims=dims | {"sequence_length": 1}))
     assert_clean(onnx.check(path, dims=dims | {"sequence_length": 3, "past_sequence_length + 1": 8}))
