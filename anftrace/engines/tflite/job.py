@@ -47,7 +47,8 @@ class TfliteJob(Job):
     def __init__(self, model: Model) -> None:
         self.model, self._child = model, litert.new_child(model)
         self._tensors = [tensor for entry in model.entries for tensor in entry.inputs]
-        self.declared = {tensor.name: tensor.declared for tensor in self._tensors}
+        self.declared = {tensor.name: _declared(tensor, model) for tensor in self._tensors}
+        self._stored = {tensor.name: tensor.declared for tensor in self._tensors}
 
     def match(self, specs: Sequence[tuple[str | None, Any]]) -> dict[str, Value]:
         values = super().match([(name and self._tensor_name(name), spec) for name, spec in specs])
@@ -74,7 +75,7 @@ class TfliteJob(Job):
         return replace(runs[0], made_up=made_up, others=runs[1:]) if runs else None
 
     def passes(self, inputs: Mapping[str, Value]) -> bool | None:
-        """A size that leaves a window no result doesn't pass, though LiteRT bears it."""
+        """Sizes that leave a window no result, or a row unfinished, don't pass, though LiteRT bears them."""
         values = self._by_tensor(inputs)
         if any(value.dtype != tensor.declared.dtype for tensor, value in values.items()):
             return False
@@ -84,7 +85,11 @@ class TfliteJob(Job):
                 survey = self._survey(entry, shapes, rounds=3)
             except litert.ModelRefused:
                 return False
-            if survey.shrinks_to_nothing or any(error.clash for error in survey.errors):
+            if (
+                survey.shrinks_to_nothing
+                or survey.drops_elements
+                or any(error.clash for error in survey.errors)
+            ):
                 return False
             if survey.has_error and xnnpack.attempt(survey).refusal is not None:
                 return False
@@ -155,13 +160,26 @@ class TfliteJob(Job):
             return given if tensor.name in overridden or _fits(given, tensor.declared) else tensor.declared
 
         return {
-            t: inputs[t.name] if t.declared == self.declared[t.name] else value_for(t) for t in self._tensors
+            t: inputs[t.name] if t.declared == self._stored[t.name] else value_for(t) for t in self._tensors
         }
 
     def _survey(self, entry: Graph, shapes: Shapes, rounds: int = MOST_ROUNDS) -> Survey:
         return Survey(
             litert.Session(self.model, entry, {t: shapes[t] for t in entry.inputs}, self._child), rounds
         )
+
+
+def _declared(tensor: Tensor, model: Model) -> Value:
+    """Open sizes are named after the input's name in its signature: `x_1`, not `serving_default_x_0_1`."""
+    names = [other.name for entry in model.entries for other in entry.inputs]
+    # `x` comes before `encode.x`, which serves where several signatures have an `x`.
+    aliases = (alias for alias, tensors in model.aliases.items() if set(tensors) == {tensor})
+    stem = next(aliases, "").replace(".", "_")
+    is_ambiguous = stem in names or names.count(tensor.name) > 1
+    if is_ambiguous or not stem.isidentifier() or tensor.declared.shape is None:
+        return tensor.declared
+    sizes = [f"{stem}_{axis}" if size is None else size for axis, size in enumerate(tensor.declared.shape)]
+    return Value(tensor.declared.dtype, sizes)
 
 
 def _fits(given: Value, declared: Value) -> bool:

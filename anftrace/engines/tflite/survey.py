@@ -104,6 +104,12 @@ class Survey:
         windows = [node for node in self.nodes if re.search("CONV|POOL", node.op)]
         return any(0 in self.shapes.get(tensor, ()) for node in windows for tensor in node.outputs)
 
+    @property
+    def drops_elements(self) -> bool:
+        """The built-in FULLY_CONNECTED ignores what doesn't fill a last row. XNNPACK refuses it."""
+        context = Context(self.session.entry, self.shapes)
+        return any(context.clash(node) for node in self.nodes if node.op == "FULLY_CONNECTED")
+
     def has_reached(self, node: Node) -> bool:
         return node in self.nodes or any(node in finding.call_path for finding in self.findings)
 

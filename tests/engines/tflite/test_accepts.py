@@ -66,6 +66,82 @@ def test_the_conditions_agree_with_litert_on_a_grid(seed):
         assert is_stated == runs(model, [1, height, width, 1]), (height, width, found)
 
 
+def single(op, *operands, settings=None, **inputs):
+    return Graph(**inputs).op(op, *operands, options=settings, y="f32[?]")
+
+
+def transposed(kernel, **fields):
+    settings = options("TransposeConv", strideW=1, **fields)
+    return single("TRANSPOSE_CONV", [2, 7, 4, 1], np.ones(kernel), "a", settings=settings, a="f32[?,?,?,2]")
+
+
+def dense(shape, **fields):
+    settings = options("FullyConnected", **fields)
+    return single("FULLY_CONNECTED", "a", np.ones((2, 4)), None, settings=settings, a=shape)
+
+
+def product(a, b, **fields):
+    return single("BATCH_MATMUL", "a", "b", settings=options("BatchMatMul", **fields), a=a, b=b)
+
+
+OPERATORS = {
+    "select rows": single("SELECT", "c", "a", "b", c="bool[?]", a="f32[?,2]", b="f32[?,2]"),
+    "select elements": single("SELECT", "c", "a", "b", c="bool[?,?]", a="f32[?,2]", b="f32[3,2]"),
+    "prelu": single("PRELU", "a", "b", a="f32[?,2]", b="f32[?,?]"),
+    "transposed, same": transposed((1, 2, 2, 2), strideH=3),
+    "transposed, valid": transposed((1, 3, 2, 2), strideH=2, padding=1),
+    "dense": dense("f32[?,?]"),
+    "dense, flattening": dense("f32[?,?,?]"),
+    "dense, keeping axes": dense("f32[?,?,?]", keepNumDims=True),
+    "product": product("f32[?,2,?]", "f32[?,3,2]"),
+    "product, transposed": product("f32[?,?]", "f32[2,2,?]", adjX=True, adjY=True),
+    "gather": single("GATHER", "a", [0, 2], settings=options("Gather", axis=-2), a="f32[?,?]"),
+    "gather in batches": single(
+        "GATHER", "a", "b", settings=options("Gather", axis=1, batchDims=1), a="f32[?,?]", b="i32[?,2]"
+    ),
+}
+
+
+def runs_with(model, sizes, resolver):
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
+    for tensor in interpreter.get_input_details():
+        shape = [sizes.get(f"{tensor['name']}_{axis}", n) for axis, n in enumerate(tensor["shape"])]
+        interpreter.resize_tensor_input(tensor["index"], shape)
+    try:
+        interpreter.allocate_tensors()
+        for tensor in interpreter.get_input_details():
+            interpreter.set_tensor(tensor["index"], np.zeros(tensor["shape"], tensor["dtype"]))
+        interpreter.invoke()
+    except RuntimeError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_an_operators_conditions_agree_with_litert_on_a_grid(name):
+    model = build(OPERATORS[name])
+    found = accepts(check(model))
+    assert found["complete"] and {condition["basis"] for condition in found["conditions"]} == {"proved"}
+    symbols = [size["symbol"] for size in found["sizes"]]
+    resolvers = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, OpResolverType.BUILTIN
+    for numbers in itertools.product(range(1, 6), repeat=len(symbols)):
+        sizes = dict(zip(symbols, numbers))
+        is_stated = all(eval(c["expression"], dict(sizes)) for c in found["conditions"])
+        assert is_stated == all(runs_with(model, sizes, resolver) for resolver in resolvers), (sizes, found)
+
+
+def test_open_sizes_are_named_after_the_signatures_input():
+    def pairs(name):
+        return Graph(**{name: "f32[?]"}).op("RESHAPE", name, [-1, 2], y="f32[?,2]")
+
+    model = build(pairs("serving_default_x:0"), signatures={"serving_default": 0})
+    assert [c.expression for c in check(model).accepts.conditions] == ["x_0 % 2 == 0"]
+    assert accepts(check(model))["sizes"][0]["axes"] == [["serving_default_x:0", 0]]
+    assert [check(model, dims={"x_0": size}).verdict for size in (3, 4)] == ["error", "ok"]
+    both = build(pairs("encode_x:0"), pairs("decode_x:0"), signatures={"encode": 0, "decode": 1})
+    assert [size["name"] for size in accepts(check(both))["sizes"]] == ["encode_x_0", "decode_x_0"]
+
+
 def test_an_axis_that_a_reshape_pins_is_a_warning_that_names_the_constant():
     fault = only_fault(check(build(Graph(x="f32[?,6]").op("RESHAPE", "x", [5, 2, 3], y="f32[5,2,3]"))))
     assert (fault.severity, fault.code, fault.node.name) == ("warning", "size.fixed", "y")

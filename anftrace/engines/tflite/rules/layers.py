@@ -58,9 +58,11 @@ def depthwise_conv(op: Op) -> Shape:
 @rule("TRANSPOSE_CONV")
 def transpose_conv(op: Op) -> Shape:
     """The result's shape is an operand, so nothing is spread here."""
-    image, result = op.axes(2, 4), op.elements(0)
-    same(image[3], op.axes(1, 4)[3], _OTHER_CHANNELS)
+    image, kernel, result = op.axes(2, 4), op.axes(1, 4), op.elements(0)
+    same(image[3], kernel[3], _OTHER_CHANNELS)
     same(image[0], result[0], "the input's batch differs from the result's")
+    for side, expected in zip(image[1:3], _windows(op, result, kernel[1:3])):
+        same(side, expected, "the input's side differs from the one that the result's shape implies")
     return result
 
 
