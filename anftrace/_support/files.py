@@ -7,6 +7,7 @@ import stat
 
 from anftrace import InputError
 from anftrace.info.decoding import decode
+from anftrace.render.files import write_atomically as write_atomically
 
 Path = str | os.PathLike[str]
 MAX_TEXT_BYTES = 256 << 20

@@ -4,6 +4,9 @@ import difflib
 from collections.abc import Iterable, Mapping
 
 from anftrace import Value
+from anftrace.info.text import plural as plural
+from anftrace.info.text import printable as printable
+from anftrace.info.text import shorten as shorten
 
 
 def listed(names: Iterable[str], most: int = 20) -> str:

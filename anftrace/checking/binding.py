@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -75,6 +76,13 @@ def overrides(declared: Value, given: Value) -> bool:
         return False
     pairs = zip(declared.shape, given.shape)
     return len(declared.shape) != len(given.shape) or any(isinstance(a, int) and a != b for a, b in pairs)
+
+
+def numpy_name(dtype: str) -> str | None:
+    """What numpy calls a dtype of numbers, if it has it."""
+    if re.fullmatch(r"f(16|32|64)|[iu](8|16|32|64)", dtype):
+        return {"f": "float", "i": "int", "u": "uint"}[dtype[0]] + dtype[1:]
+    return "bool" if dtype == "bool" else None
 
 
 def _as_value(spec: Any, name: str) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import pkgutil
@@ -30,6 +31,35 @@ def find_engine(target: object = None, *, name: str | None = None) -> Engine:
         if engine.claims(path):
             return engine
     return _claiming_plugin(path, ours)
+
+
+def find_models(folder: str | os.PathLike[str], engine: Engine | None = None) -> list[str]:
+    """The files in and below a folder that have an engine's suffix, sorted. With none, an `InputError`.
+
+    Python files are left out, since checking one may run it. So are hidden files, and virtual environments.
+    """
+    engines = [engine] if engine else _all()
+    suffixes = tuple(dict.fromkeys(s for engine in engines for s in engine.suffixes if s != ".py"))
+    found: list[str] = []
+    # A folder that can't be listed is given too, so that it doesn't pass unseen.
+    for parent, folders, files in os.walk(folder, onerror=lambda error: found.append(error.filename)):
+        folders[:] = [
+            name
+            for name in folders
+            if name[0] != "." and not os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
+        ]
+        found.extend(os.path.join(parent, f) for f in files if f[0] != "." and f.lower().endswith(suffixes))
+    if not found:
+        raise InputError(f"{folder} is a folder with no model in it; we look for {listed(suffixes)}")
+    return sorted(found, key=lambda path: path.split(os.sep))
+
+
+def _all() -> list[Engine]:
+    engines = list(_ours())
+    for point in _entry_points(engines).values():
+        with contextlib.suppress(InputError):
+            engines.append(_load(point))
+    return engines
 
 
 def _named(name: str) -> Engine:

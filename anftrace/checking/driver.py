@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from anftrace import Collector, Diagnostic, InputError, Report, Value
+from anftrace._support.arrays import Data
 from anftrace.checking.accepts.conflicts import report_conflict
 from anftrace.checking.accepts.finding import find
 from anftrace.checking.accepts.numbers import NumberChecks
@@ -18,6 +19,7 @@ from anftrace.checking.advice.helping import with_help
 from anftrace.checking.advice.repeats import fold_repeats
 from anftrace.checking.advice.trials import Trials
 from anftrace.checking.discovery import find_engine
+from anftrace.checking.feeds import bind_arrays
 from anftrace.checking.naming import Values, free_names, with_open_sizes_named
 from anftrace.checking.outputs import output_types, warn_of_constant_axes
 from anftrace.checking.protocol import Engine, Job, Run
@@ -43,20 +45,27 @@ def check(
     inputs: Inputs = None,
     *,
     dims: Mapping[str, int] | None = None,
+    data: Data | None = None,
     engine: Engine | str | None = None,
     **options: Any,
 ) -> Report:
     """The faults of a target, with help that was tried; or else the sizes that it accepts.
 
-    The target may be a `Job`, which is left open.
+    The target may be a `Job`, which is left open. `data` holds the arrays that are really passed, by name
+    or in a `.npz` file; one that the model's declaration refuses is an error.
     """
+    if data is not None and (inputs or dims):
+        raise InputError("the data gives every input's sizes, so give no --input or --dim beside it")
+    collector = Collector()
     with _opened(target, engine, options) as job:
-        bound = job.bind(inputs, dims)
+        bound = job.bind(inputs, dims) if data is None else bind_arrays(job, data, collector)
+        if bound is None:
+            return collector.report()
         inputs = with_open_sizes_named(bound)
         is_as_declared = all(value == job.declared.get(name) for name, value in bound.items())
         try:
             with within(_SECONDS_FOR_NAMES):
-                outcome = _infer(job, inputs)
+                outcome = _infer(job, inputs, collector)
                 if outcome.run and outcome.report.verdict != "error":
                     return _passed(job, outcome, outcome.run, is_as_declared=is_as_declared)
         except Overtime:
@@ -77,7 +86,7 @@ def snapshot(
 ) -> Report:
     """The target's graph with its inferred types, to draw or list. It also names the faults, if any."""
     with _opened(target, engine, options) as job:
-        outcome = _infer(job, job.bind(inputs, dims))
+        outcome = _infer(job, job.bind(inputs, dims), Collector())
         return outcome.run.snapshot(outcome.report, around) if outcome.run else outcome.report
 
 
@@ -95,9 +104,8 @@ def _opened(
     return engine.open(target, **options)
 
 
-def _infer(job: Job, inputs: Values) -> _Outcome:
+def _infer(job: Job, inputs: Values, collector: Collector) -> _Outcome:
     """The main run: the only one whose faults are reported."""
-    collector = Collector()
     started = time.process_time()
     with Conditions() as conditions:
         run = job.run(inputs, collector)

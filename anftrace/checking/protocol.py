@@ -11,8 +11,9 @@ from typing import Any, Self
 
 import anftrace
 from anftrace import Collector, Diagnostic, InputError, Ref, Report, Tracer, Value
-from anftrace._support.words import spelled
-from anftrace.checking.binding import fill_names, match_specs, overrides
+from anftrace._support.arrays import are_positional, type_of
+from anftrace._support.words import listed, spelled
+from anftrace.checking.binding import fill_names, match_specs, numpy_name, overrides
 from anftrace.checking.specs import Inputs, read_specs
 
 
@@ -54,6 +55,18 @@ class Job(abc.ABC):
         """The step of `bind` that pairs specs with inputs. Each is a `Value` or an example, maybe named."""
         return match_specs(specs, self.declared, self.optional)
 
+    def interface(self, names: Collection[str]) -> tuple[Mapping[str, Value], Collection[str]] | None:
+        """What the runtime demands of real arrays with these names: types, and which may be left out.
+
+        None if it demands nothing before it runs.
+        """
+        return (self.declared, self.optional) if self.declared else None
+
+    def feed(self, arrays: Mapping[str, Any]) -> dict[str, Value]:
+        """As `bind`, for numpy arrays that meet the `interface`. A job may keep their values for its runs."""
+        types = {name: type_of(array) for name, array in arrays.items()}
+        return self.bind(list(types.values()) if are_positional(types) else types)
+
     @abc.abstractmethod
     def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run | None:
         """Infer the model, and add its faults to `collector`. None if it is too broken to have a graph."""
@@ -83,13 +96,37 @@ class Job(abc.ABC):
         self, collector: Collector, inputs: Mapping[str, Value], made_up: Mapping[str, Value]
     ) -> None:
         """Say where a run's inputs were not the model's own, or not the user's."""
-        for name in self.overridden(inputs):
+        overridden = self.overridden(inputs)
+        # An error about a dtype has said it already.
+        if not any(
+            d.severity == "error" and d.code.startswith("dtype") for d in collector.report().diagnostics
+        ):
+            self._warn_of_dtypes(collector, {name: inputs[name] for name in overridden})
+            overridden = self.overridden({name: self._as_cast(name, inputs[name]) for name in overridden})
+        for name in overridden:
             outcome = f"the file itself won't take {inputs[name]} until it is exported again"
             message = f"input `{name}` is declared as {self.declared[name]}, so {outcome}"
             collector.add(message, severity="note", code="input.override")
         if made_up:
             message = f"sizes that were left open are made up: {spelled(made_up)}"
             collector.add(message, severity="note", code="input.open")
+
+    def _as_cast(self, name: str, given: Value) -> Value:
+        declared = self.declared[name]
+        is_cast = given.kind == declared.kind == "tensor" and "?" not in (given.dtype, declared.dtype)
+        return Value(declared.dtype, given.shape) if is_cast else given
+
+    def _warn_of_dtypes(self, collector: Collector, inputs: Mapping[str, Value]) -> None:
+        """One warning for all inputs, since one habit is behind them, such as a tokenizer's int32."""
+        names = [name for name, value in inputs.items() if self._as_cast(name, value) != value]
+        if not names:
+            return
+        first, given, declared = names[0], inputs[names[0]].dtype, self.declared[names[0]].dtype
+        message = f"input `{first}` is given as {given}, but the file declares {declared} and takes no other"
+        example = f", as with `.astype(np.{dtype})`" if (dtype := numpy_name(declared)) else ""
+        help = f"cast `{first}` to {declared} before the call{example}"
+        notes = [f"the dtype differs for {listed(names[1:])} too"] if names[1:] else []
+        collector.add(message, severity="warning", code="input.dtype", help=help, notes=notes)
 
     def __enter__(self) -> Self:
         return self

@@ -3,15 +3,13 @@
 import atexit
 import contextlib
 import gc
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from anftrace import InputError
 from anftrace.cli import commands
 from anftrace.cli.arguments import parser
-from anftrace.cli.output import listening
+from anftrace.cli.output import complaint_about, listening
 
 _INTERRUPTED = 130
 
@@ -38,16 +36,8 @@ def _command(argv: Sequence[str] | None, sinks: contextlib.ExitStack) -> int | C
         return status
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except InputError as error:
-        complaint = str(error)
-    except Exception as error:
-        # Exit 1 would claim an error in the model.
-        if os.environ.get("ANFTRACE_DEBUG"):
-            raise
-        cause = f"{type(error).__name__}: {error}"
-        complaint = str(
-            InputError(f"internal error ({cause:.300}); set ANFTRACE_DEBUG=1 for a traceback to report")
-        )
+    except Exception as error:  # Exit 1 would claim an error in the model.
+        complaint = complaint_about(error)
     with contextlib.suppress(OSError):
         print(f"anftrace: {complaint}", file=sys.stderr)
     return 2

@@ -9,6 +9,8 @@ from anftrace import InputError
 from anftrace.cli import commands
 from anftrace.cli.output import printing
 
+_TARGETS = "m.onnx, m.onnxtxt, m.tflite, m.pt2, file.py:name, package.module:name, or what a plugin reads"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -28,7 +30,11 @@ def parser() -> argparse.ArgumentParser:
     subcommands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     check = subcommands.add_parser("check", help="find the faults in a model without running it")
-    _add_target(check)
+    check.add_argument(
+        "targets", metavar="TARGET", nargs="+", help=f"{_TARGETS}; several, or folders of models"
+    )
+    _add_model_flags(check)
+    check.add_argument("--data", metavar="FILE", help="the arrays that are really passed, by name, as .npz")
     check.add_argument("--strict", action="store_true", help="also exit 1 on a warning or an undecided node")
     _add_outputs(check)
     check.add_argument("--trace", metavar="FILE", help="write a Chrome trace of the inference")
@@ -50,7 +56,8 @@ def parser() -> argparse.ArgumentParser:
     run.set_defaults(run=commands.run)
 
     draw = subcommands.add_parser("draw", help="draw or list a model's graph, with its inferred types")
-    _add_target(draw)
+    draw.add_argument("target", metavar="TARGET", help=_TARGETS)
+    _add_model_flags(draw)
     draw.add_argument(
         "--around", metavar="NAME", help="show only this node, value or module, and what is near"
     )
@@ -84,12 +91,7 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
-def _add_target(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "target",
-        metavar="TARGET",
-        help="m.onnx, m.onnxtxt, m.tflite, m.pt2, file.py:name, package.module:name, or what a plugin reads",
-    )
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
     _add_inputs(command)
     command.add_argument(
         "--engine", metavar="NAME", help="one of ours or a plugin; by default TARGET decides"

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import os
 import sys
 import time
 from argparse import Namespace
@@ -10,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from anftrace import InputError, Report, checking, dump
+from anftrace._support.arrays import are_positional, read_arrays, type_of
+from anftrace.cli import batch
 from anftrace.cli.output import Writer, deliver
 from anftrace.telemetry import ProfileEvent, Severity, TraceRecorder, emit, log
 
@@ -18,12 +21,23 @@ _SHOW_A_GRAPH = (".ir", ".dot", ".svg", ".png", ".pdf")
 
 def check(arguments: Namespace) -> int:
     recorder = TraceRecorder()
-    with recorder if arguments.trace else contextlib.nullcontext():
-        report = _run(checking.check, arguments)
+    data = None if arguments.data is None else read_arrays(arguments.data)
+
+    def checked(target: str) -> Report:
+        with recorder if arguments.trace else contextlib.nullcontext():
+            return _run(checking.check, target, arguments, data=data)
+
+    target, *others = arguments.targets
+    if others or os.path.isdir(target):
+        return batch.check_all(arguments, checked, recorder.save)
+    report = checked(target)
 
     @functools.cache
     def whole() -> Report:
-        drawn = _run(checking.snapshot, arguments)
+        if data and report.verdict != "error":
+            types = {name: type_of(array) for name, array in data.items()}
+            arguments.inputs = list(types.values()) if are_positional(types) else types
+        drawn = _run(checking.snapshot, target, arguments)
         return replace(report, graph=drawn.graph, listing=drawn.listing)
 
     def write(path: str) -> None:
@@ -56,7 +70,7 @@ def run(arguments: Namespace) -> Callable[[], int]:
 
 
 def draw(arguments: Namespace) -> int:
-    return _finish(_run(checking.snapshot, arguments, around=arguments.around), arguments)
+    return _finish(_run(checking.snapshot, arguments.target, arguments, around=arguments.around), arguments)
 
 
 def show(arguments: Namespace) -> int:
@@ -86,21 +100,19 @@ def profile(arguments: Namespace) -> int:
     return int(result.report.verdict == "error")
 
 
-def _run(action: Callable[..., Report], arguments: Namespace, **options: object) -> Report:
-    engine = checking.find_engine(arguments.target, name=arguments.engine)
+def _run(action: Callable[..., Report], target: str, arguments: Namespace, **options: object) -> Report:
+    engine = checking.find_engine(target, name=arguments.engine)
     if arguments.inline:
         options["inline"] = True
     if arguments.args:
         options["args"] = dict(arguments.args)
     name, started = f"anftrace.engines.{engine.name}.{action.__name__}", time.time_ns() // 1000
-    log(Severity.VERBOSE, f"{name} on {arguments.target}")
+    log(Severity.VERBOSE, f"{name} on {target}")
     # A model's own code may print, and standard output is for the report alone.
     with contextlib.redirect_stdout(sys.stderr):
-        report = action(
-            arguments.target, arguments.inputs, dims=dict(arguments.dims or ()), engine=engine, **options
-        )
+        report = action(target, arguments.inputs, dims=dict(arguments.dims or ()), engine=engine, **options)
     emit(ProfileEvent("session", name, started, time.time_ns() // 1000 - started))
-    log(Severity.INFO, f"{arguments.target}: {report.verdict}")
+    log(Severity.INFO, f"{target}: {report.verdict}")
     return report
 
 

@@ -32,6 +32,10 @@ def deliver(
 ) -> None:
     """Print first, and try every file, so that one that can't be written costs nothing else."""
     _print(result, getattr(arguments, "format", "text"))
+    write_files(files, arguments)
+
+
+def write_files(files: Sequence[tuple[str | None, Writer]], arguments: Namespace) -> None:
     problems = []
     for path, write in files:
         try:
@@ -44,8 +48,25 @@ def deliver(
         raise problems[0]
 
 
+def complaint_about(error: Exception) -> str:
+    """Why we could not run, in one line."""
+    if isinstance(error, InputError):
+        return str(error)
+    if os.environ.get("ANFTRACE_DEBUG"):
+        raise error
+    cause = f"{type(error).__name__}: {error}"
+    return str(InputError(f"internal error ({cause:.300}); set ANFTRACE_DEBUG=1 for a traceback to report"))
+
+
+def print_line(line: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    with printing():
+        print(line.encode(encoding, "backslashreplace").decode(encoding))
+
+
 def _spare_the_input(path: str, arguments: Namespace) -> None:
-    sources = arguments.target, arguments.target.rpartition(":")[0], getattr(arguments, "data", None) or ""
+    targets = getattr(arguments, "targets", None) or [arguments.target]
+    sources = *targets, *(t.rpartition(":")[0] for t in targets), getattr(arguments, "data", None) or ""
     if os.path.exists(path) and any(os.path.samefile(path, s) for s in filter(os.path.exists, sources)):
         raise InputError(f"won't write over {path}, which is the input")
 

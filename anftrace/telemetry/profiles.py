@@ -28,7 +28,7 @@ _SHOWN_ROWS = 12
 
 @dataclass(frozen=True)
 class Kernel:
-    """One kernel over all timed runs. `time` is microseconds a run, without that of the kernels inside it."""
+    """One kernel over all timed runs. `time` is its median microseconds a run, without the kernels inside."""
 
     name: str
     operator: str
@@ -55,6 +55,7 @@ class Profile:
     events: tuple[ProfileEvent, ...] = ()  # of the timed runs
     runs: int = 0
     threads: int = 1
+    is_optimized: bool = False  # whether the runtime optimised the graph first
 
     @property
     def time(self) -> float:
@@ -74,6 +75,7 @@ class Profile:
         profile = {
             "runs": self.runs,
             "threads": self.threads,
+            "optimized": self.is_optimized,
             "time": self.time,
             "kernels": encode(self.kernels),
         }
@@ -86,7 +88,11 @@ class Profile:
             return "".join(diagnostics) or "no kernel ran\n"
         providers = ", ".join(dict.fromkeys(kernel.provider for kernel in self.kernels))
         size = f"{plural(len(self.kernels), 'kernel')} on {providers}, {plural(self.threads, 'thread')}"
-        lines = [printable(f"{self.time / 1000:.3f} ms a run, the mean of {self.runs:,}; {size}")]
+        lines = [
+            printable(f"{self.time / 1000:.3f} ms a run, by each kernel's median of {self.runs:,}; {size}")
+        ]
+        if not self.is_optimized:
+            lines.append("note: this is the unoptimised graph; --optimize times the one that is deployed")
         slowest = sorted(self.kernels, key=lambda kernel: -kernel.time)
         lines += self._table("node", [(kernel.time, _kernel_row(kernel)) for kernel in slowest])
         sources = {

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from anftrace import Report, checking
+from anftrace._support.arrays import Data
 from anftrace._support.files import Path, require
 from anftrace._support.garbage import collection_paused
 from anftrace.checking import Engine, Inputs, Job
@@ -34,11 +35,18 @@ ENGINE = _OnnxEngine()
 
 
 def check(
-    target: Path | ModelProto, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None
+    target: Path | ModelProto,
+    inputs: Inputs = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    data: Data | None = None,
 ) -> Report:
-    """Infer a `.onnx` or `.onnxtxt` file, or a loaded model. `dims` gives numbers to named sizes."""
+    """Infer a `.onnx` or `.onnxtxt` file, or a loaded model. `dims` gives numbers to named sizes.
+
+    `data` holds the arrays that are really passed, by name or in a `.npz` file.
+    """
     with collection_paused():  # until the check has freed its walk
-        return checking.check(target, inputs, dims=dims, engine=ENGINE)
+        return checking.check(target, inputs, dims=dims, data=data, engine=ENGINE)
 
 
 def snapshot(
@@ -60,7 +68,7 @@ def profile(
     inputs: Inputs = None,
     *,
     dims: Mapping[str, int] | None = None,
-    data: Path | Mapping[str, Any] | None = None,
+    data: Data | None = None,
     runs: int = 20,
     warmup: int = 3,
     optimize: bool = False,
@@ -71,7 +79,7 @@ def profile(
 
     Graph optimisation is off by default, since a fused kernel can't always be mapped back to a node.
     """
-    require("onnx", "onnx", "onnxruntime", "tqdm")
+    require("onnx", "onnx", "onnxruntime")
     from anftrace.engines.onnx.profiler import profiling
 
     return profiling.profile(

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from anftrace import Collector, Value
-from anftrace.checking import Job, Run
+from anftrace._support.arrays import type_of
+from anftrace.checking import Inputs, Job, Run
 from anftrace.engines.onnx.adapter import reference
 from anftrace.engines.onnx.file.model import Model
 from anftrace.engines.onnx.inference.probe import new_child
 from anftrace.engines.onnx.ir.graph import Leaf, Scope
-from anftrace.engines.onnx.ir.types import from_proto, from_value, to_value
+from anftrace.engines.onnx.ir.types import INTEGERS, Span, Type, from_proto, from_value, is_small, to_value
 from anftrace.engines.onnx.walking.declarations import Trust
 from anftrace.engines.onnx.walking.loading import refused_at_load
 from anftrace.engines.onnx.walking.walk import Walk
@@ -40,6 +43,35 @@ class OnnxJob(Job):
         self.optional = {tensor.name for tensor in stored}
         self._child = new_child()  # One process serves the check and every try for help.
         self._scopes: list[Scope] = []
+        self._fed: dict[str, Type] = {}  # the user's own arrays, with what we follow of their values
+
+    def bind(self, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> dict[str, Value]:
+        self._fed = {}
+        return super().bind(inputs, dims)
+
+    def interface(self, names: Collection[str]) -> tuple[Mapping[str, Value], Collection[str]]:
+        # Before IR 4 a stored input is a constant. And onnxruntime takes any shape for a declared scalar.
+        constants = self.optional if self.model.proto.ir_version < 4 else ()
+        wanted = {
+            name: Value(value.dtype) if value.shape == () else value
+            for name, value in self.declared.items()
+            if name not in constants
+        }
+        omissible = [
+            info.name for info in self.model.proto.graph.input if info.type.HasField("optional_type")
+        ]
+        return wanted, {*self.optional, *omissible}
+
+    def feed(self, arrays: Mapping[str, Any]) -> dict[str, Value]:
+        inputs = self.bind({name: type_of(array) for name, array in arrays.items()})
+        self._fed = {name: _with_values(from_value(inputs[name]), array) for name, array in arrays.items()}
+        return inputs
+
+    def note_inputs(
+        self, collector: Collector, inputs: Mapping[str, Value], made_up: Mapping[str, Value]
+    ) -> None:
+        if not self._fed:  # Real arrays have met the `interface`.
+            super().note_inputs(collector, inputs, made_up)
 
     def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run:
         self._child.allow()
@@ -49,6 +81,15 @@ class OnnxJob(Job):
         return Run(walk.tracer, outputs, scope)
 
     def passes(self, inputs: Mapping[str, Value]) -> bool | None:
+        # A short vector may hold sizes. With another length they are unknown, and a pass would prove nothing.
+        for name, fed in self._fed.items():
+            if (
+                fed.dtype in INTEGERS
+                and fed.elements
+                and len(fed.shape or ()) < 2
+                and inputs[name].shape != fed.shape
+            ):
+                return None
         walk, _ = self.walk(inputs, keep=False)
         return False if walk.errors else None if walk.undecided else True
 
@@ -68,15 +109,16 @@ class OnnxJob(Job):
             self.model, collector, trust=self._trust(inputs), refused_at_load=refused, child=self._child
         )
         sources = [
-            Leaf(
-                name,
-                "input",
-                self._types[name] if value == self.declared[name] else from_value(value),
-                self._types[name],
-            )
+            Leaf(name, "input", self._input_type(name, value), self._types[name])
             for name, value in inputs.items()
         ]
         return walk, walk.run(sources, keep=keep)
+
+    def _input_type(self, name: str, value: Value) -> Type:
+        if (fed := self._fed.get(name)) is None:
+            return self._types[name] if value == self.declared[name] else from_value(value)
+        # In a try for help, another shape must not pass for a cure of values that are out of range.
+        return fed if value == to_value(fed) else from_value(value)._replace(span=fed.span)
 
     def _trust(self, inputs: Mapping[str, Value]) -> Trust:
         """How much of what the file declares for its other values still holds with these inputs."""
@@ -86,6 +128,16 @@ class OnnxJob(Job):
             return "dtypes"
         is_open = all(_leaves_open(self.declared[name], value) for name, value in inputs.items())
         return "all" if is_open else "parameters"
+
+
+def _with_values(type_: Type, array: Any) -> Type:
+    """All the elements of a small array, and the range of any array of integers."""
+    if type_.dtype in INTEGERS and array.size:
+        type_ = type_._replace(span=Span(int(array.min()), int(array.max())))
+    if not is_small(type_.dtype, type_.shape):
+        return type_
+    elements = tuple(array.ravel().tolist())
+    return type_._replace(elements=elements) if all(map(math.isfinite, elements)) else type_
 
 
 def _leaves_open(declared: Value, given: Value) -> bool:

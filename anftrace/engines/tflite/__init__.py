@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from anftrace import Report, checking
+from anftrace._support.arrays import Data
 from anftrace._support.files import Path, require
 from anftrace.checking import Engine, Inputs, Job
 
@@ -26,12 +27,19 @@ class _TfliteEngine(Engine):
 ENGINE = _TfliteEngine()
 
 
-def check(target: Path | bytes, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None) -> Report:
+def check(
+    target: Path | bytes,
+    inputs: Inputs = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    data: Data | None = None,
+) -> Report:
     """Prepare a `.tflite` file, or a converter's bytes, with the built-in kernels and then with XNNPACK.
 
     Inputs go by tensor or signature name. `dims` gives numbers to the sizes that the specs name.
+    `data` holds the arrays that are really passed, by name or in a `.npz` file.
     """
-    return checking.check(target, inputs, dims=dims, engine=ENGINE)
+    return checking.check(target, inputs, dims=dims, data=data, engine=ENGINE)
 
 
 def snapshot(

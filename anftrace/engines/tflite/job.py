@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -60,6 +60,16 @@ class TfliteJob(Job):
             if value.kind == "tensor" and value.shape is None:
                 values[name] = Value(value.dtype, declared.shape)
         return values
+
+    def interface(self, names: Collection[str]) -> tuple[Mapping[str, Value], Collection[str]] | None:
+        """A call feeds one signature: the one that has most of these names."""
+        spelled = {self._tensor_name(name): name for name in names}
+        if not self.model.entries:
+            return None
+        entry = max(self.model.entries, key=lambda e: sum(tensor.name in spelled for tensor in e.inputs))
+        called = {spelled.get(tensor.name, tensor.name): tensor.declared for tensor in entry.inputs}
+        others = {spelled.get(name, name): value for name, value in self.declared.items()}
+        return others | called, others.keys() - called.keys()
 
     def run(self, inputs: Mapping[str, Value], collector: Collector) -> Run | None:
         self._child.allow()

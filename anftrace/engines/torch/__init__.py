@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from anftrace import Report, checking
+from anftrace._support.arrays import Data
 from anftrace._support.files import Path, require
 from anftrace._support.projects import find_module, imports_any, is_module_target
 from anftrace._support.python_files import is_python_target, split_target
@@ -54,14 +55,16 @@ def check(
     *,
     dims: Mapping[str, int] | None = None,
     args: Mapping[str, object] | None = None,
+    data: Data | None = None,
 ) -> Report:
     """Run a model on fake tensors, up to its first fault. The model comes back as it went in.
 
     The target is a module, a function, a class, a factory, an exported program, a `.pt2` file, or
     `"file.py:name"` or `"package.module:name"`, which runs that code. Inputs are specs or examples.
     `args` are passed as they are: to the class or factory if it takes them, and otherwise to the call.
+    `data` gives the inputs as numpy arrays, by name or in a `.npz` file.
     """
-    return checking.check(target, inputs, dims=dims, engine=ENGINE, args=args)
+    return checking.check(target, inputs, dims=dims, data=data, engine=ENGINE, args=args)
 
 
 def snapshot(

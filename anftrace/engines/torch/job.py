@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -80,6 +80,10 @@ class TorchJob(Job):
         if self._has_specs:
             self._lists_as_data = lists.settle(self.arguments, self.function, self._read_spec, self._try)
         return self.arguments.inputs()
+
+    def interface(self, names: Collection[str]) -> tuple[Mapping[str, Value], Collection[str]] | None:
+        """An exported program guards its inputs' shapes, and leaves their dtypes to its operators."""
+        return ({n: Value("?", v.shape) for n, v in self.declared.items()}, ()) if self.declared else None
 
     def _read_spec(self, name: str, spec: object) -> Any:
         return self.read_specs({name: spec})[0][1]

@@ -19,7 +19,8 @@ def test_every_kernel_of_an_export_has_its_node_and_line():
     result = profile(UNET, ["x=[1,3,16,16]"], runs=3, warmup=2)
     assert [kernel.node for kernel in result.kernels] == [node.name for node in onnx.load(UNET).graph.node]
     assert all(kernel.location.file == "samples/unet.py" for kernel in result.kernels)
-    theirs = sum(event.duration for event in result.events if event.category == "node") / 3
+    theirs = sum(np.median([e.duration for e in result.events if e.name == k.name]) for k in result.kernels)
+    assert "unoptimised" in str(result)
     for grouping in ("node", "operator", "module", "line"):
         assert sum(result.by(grouping).values()) == pytest.approx(theirs)
     assert "samples/unet.py:17  x = self.pool(x)" in str(result)
@@ -62,6 +63,7 @@ def test_functions_repeated_names_and_expanded_operators_map_back():
 
 def test_fused_kernels_map_to_their_main_node():
     result = profile(UNET, runs=1, optimize=True)
+    assert "unoptimised" not in str(result) and json.loads(result.to_json())["profile"]["optimized"]
     convolutions = [kernel.node for kernel in result.kernels if kernel.operator.endswith("Conv")]
     assert len(convolutions) == 6 and all(name.startswith("node_conv2d") for name in convolutions)
 
@@ -105,11 +107,18 @@ def test_made_up_values_are_doubted_only_if_the_model_got_to_run():
 
 @pytest.mark.parametrize(
     ("dtype", "array", "codes"),
-    [("string", np.array(["a", "b"], object), []), ("float", np.ones(2), ["input.override"])],
+    [("string", np.array(["a", "b"], object), []), ("float", np.ones(2), ["input.dtype"])],
 )
 def test_data_may_hold_objects_and_another_dtype_is_noted(dtype, array, codes):
     result = profile(model(f"main ({dtype}[2] x) => (y) {{ y = Identity(x) }}"), data={"x": array}, runs=1)
     assert result.kernels and [d.code for d in result.report.diagnostics] == codes
+
+
+def test_a_runtime_that_cant_start_is_no_fault_of_the_model(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text("raise ImportError('libcudnn is missing')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(InputError, match="can't be started: libcudnn"):
+        profile(UNET, runs=1)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +22,7 @@ _MOST_FUSED = 4
 class Timing:
     first: ProfileEvent
     inputs: tuple[Value, ...]
-    time: int = 0  # without that of the kernels inside
+    times: list[int]  # in each run, without that of the kernels inside
     calls: int = 0
     outputs: dict[tuple[Value, ...], None] = field(default_factory=dict)  # each form that was seen
 
@@ -39,14 +40,17 @@ def timed_events(recording: Recording, warmup: int) -> tuple[list[ProfileEvent],
     kernels = [e for e in reversed(raw) if e["cat"] == "Node" and e["name"].endswith(_SUFFIX)]
     for e in sorted(kernels, key=lambda e: (e["ts"], -e["dur"])):
         event, arguments = events[id(e)], e["args"]
-        timing = timings.setdefault(event.name, Timing(event, _values(arguments.get("input_type_shape"))))
-        timing.time, timing.calls = timing.time + e["dur"], timing.calls + 1
+        if event.name not in timings:
+            timings[event.name] = Timing(event, _values(arguments.get("input_type_shape")), [0] * len(runs))
+        timing, run = timings[event.name], bisect.bisect_right(runs, e["ts"], key=lambda run: run[0]) - 1
+        timing.times[run] += e["dur"]
+        timing.calls += 1
         timing.outputs[_values(arguments.get("output_type_shape"))] = None
         around = enclosing.setdefault(e["tid"], [])
         while around and around[-1][0] < e["ts"] + max(e["dur"], 1):
             around.pop()
         if around:
-            around[-1][1].time -= e["dur"]
+            around[-1][1].times[run] -= e["dur"]
         around.append((e["ts"] + e["dur"], timing))
     return list(events.values()), timings, len(runs)
 

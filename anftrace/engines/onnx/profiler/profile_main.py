@@ -5,11 +5,20 @@ import time
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 
 class Session:
+    def start(self) -> None:
+        import onnxruntime
+
+        # Older versions lack it, and their messages are not passed on.
+        if set_callback := getattr(onnxruntime, "set_default_logger_callback", None):
+            set_callback(lambda *event: _logs.append((*event, time.time_ns() // 1000)), 1)
+
     def load(self, folder: str, data_folder: str, optimize: bool, threads: int, severity: int) -> None:
+        import onnxruntime
+
+        os.chdir(data_folder)  # Older versions look for external weights here, whatever the options say.
         self.folder, options = folder, onnxruntime.SessionOptions()
         levels = onnxruntime.GraphOptimizationLevel
         options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
@@ -36,7 +45,6 @@ class Session:
 
 
 _session, _logs = Session(), list[tuple[Any, ...]]()
-onnxruntime.set_default_logger_callback(lambda *event: _logs.append((*event, time.time_ns() // 1000)), 1)
 
 
 def answer(do: str, **arguments: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import re
+import statistics
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from onnx import ModelProto
 
 from anftrace import Collector, InputError, Report, Tracer, Value
+from anftrace._support.arrays import are_positional, read_arrays, type_of
 from anftrace._support.files import Path
 from anftrace._support.words import spelled
 from anftrace.checking import Inputs, Run, check
@@ -54,7 +56,7 @@ def profile(
     if data is not None and inputs:
         raise InputError("give either input specs or data, not both")
     options["threads"] = options["threads"] or os.cpu_count() or 1
-    given = None if data is None else running.read_arrays(data)
+    given = None if data is None else read_arrays(data)
     with OnnxJob(load(target)) as job:
         return _profile(job, inputs if given is None else _specs(given), dims, given, runs, warmup, options)
 
@@ -106,10 +108,8 @@ def _profile(
 
 def _specs(arrays: Mapping[str, Any]) -> Any:
     """By name, or by position where `numpy.savez` made the names up."""
-    values = {
-        name: Value("str" if a.dtype.kind in "OSU" else str(a.dtype), a.shape) for name, a in arrays.items()
-    }
-    return list(values.values()) if all(re.fullmatch(r"arr_\d+", name) for name in values) else values
+    values = {name: type_of(array) for name, array in arrays.items()}
+    return list(values.values()) if are_positional(values) else values
 
 
 def _concrete(job: OnnxJob, bound: Mapping[str, Value]) -> dict[str, Value]:
@@ -185,7 +185,7 @@ class _View:
         drawn = Run(self.tracer, outputs, scope).snapshot(self.collector.report())
         for event in events:
             emit(event)
-        return Profile(drawn, result.kernels, tuple(events), runs, threads)
+        return Profile(drawn, result.kernels, tuple(events), runs, threads, is_optimized)
 
     def _kernel(self, timing: kernels.Timing, trails: Sequence[Trail], runs: int) -> Kernel:
         event, inputs, outputs = timing.first, timing.inputs, next(iter(timing.outputs))
@@ -193,7 +193,7 @@ class _View:
             event.name,
             event.operator or "",
             event.provider or "",
-            timing.time / runs,
+            statistics.median(timing.times),
             timing.calls / runs,
         )
         if not trails:

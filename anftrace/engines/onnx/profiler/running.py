@@ -7,7 +7,6 @@ import math
 import os
 import re
 import sys
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,15 +17,13 @@ import onnx
 import onnx.inliner
 
 from anftrace import InputError, Value
-from anftrace._support import files
+from anftrace._support.arrays import MAX_ARRAY_BYTES
 from anftrace._support.child import Child, NoAnswer
 from anftrace.engines.onnx.file.locations import TextSpans, addressed_nodes
 from anftrace.engines.onnx.file.model import Model
 from anftrace.engines.onnx.ir.types import from_value, to_proto
 from anftrace.engines.onnx.operators.op import Array
 from anftrace.telemetry import LogEvent, Severity, Source, StatusCode, emit, log
-
-_MAX_INPUT_BYTES = 8 << 30
 
 
 class Refusal(Exception):
@@ -75,21 +72,6 @@ def with_inputs(proto: onnx.ModelProto, inputs: Mapping[str, Value]) -> None:
         info.ClearField("type")
 
 
-def read_arrays(data: files.Path | Mapping[str, Any]) -> dict[str, Array]:
-    if isinstance(data, Mapping):
-        arrays = {name: np.asarray(array) for name, array in data.items()}
-        # onnxruntime's users keep strings as objects, which only a pickle could carry to the child.
-        return {name: a.astype(str) if a.dtype.kind == "O" else a for name, a in arrays.items()}
-    files.read_bytes(data, _MAX_INPUT_BYTES, start_only=True)
-    if not zipfile.is_zipfile(data):
-        raise InputError(f"{data} is no .npz file; save the inputs by name with numpy.savez")
-    try:
-        with np.load(data) as saved:
-            return {name: saved[name] for name in saved.files}
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise InputError(f"can't read {data}: {error}") from None
-
-
 def made_up(inputs: Mapping[str, Value], integer: int) -> dict[str, Array]:
     """Floats from 0 to 1, and the same integer everywhere."""
     arrays = {}
@@ -104,10 +86,8 @@ def made_up(inputs: Mapping[str, Value], integer: int) -> dict[str, Array]:
             [int(size or 0) for size in value.shape],
             onnx.helper.tensor_dtype_to_np_dtype(from_value(value).dtype),
         )
-        if math.prod(shape) * dtype.itemsize > _MAX_INPUT_BYTES:
-            raise InputError(
-                f"input `{name}` of type {value} is over the limit of {_MAX_INPUT_BYTES:,} bytes"
-            )
+        if math.prod(shape) * dtype.itemsize > MAX_ARRAY_BYTES:
+            raise InputError(f"input `{name}` of type {value} is over the limit of {MAX_ARRAY_BYTES:,} bytes")
         filled = (
             np.random.default_rng(0).random(shape, np.float32)
             if dtype.kind == "f"
@@ -133,6 +113,7 @@ def record(
     child = Child(Path(__file__).with_name("profile_main.py"), "onnxruntime")
     home = os.path.dirname(os.path.abspath(model.path or "model"))
     try:
+        _start(child)
         _ask(
             child,
             "load",
@@ -153,6 +134,14 @@ def record(
         child.close()
     events = json.loads(Path(answer["file"]).read_text("utf-8", "replace"), strict=False)
     return Recording(events, answer["began"], onnx.load(Path(folder, "ran.onnx"), load_external_data=False))
+
+
+def _start(child: Child) -> None:
+    """What fails before the model is loaded is no fault of the model."""
+    try:
+        _ask(child, "start")
+    except Refusal as refusal:
+        raise InputError(f"the installed onnxruntime can't be started: {refusal!s:.300}") from None
 
 
 def _counted(runs: int, progress: bool) -> Iterator[int]:
