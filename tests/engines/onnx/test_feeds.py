@@ -50,7 +50,8 @@ def test_indices_count_at_any_length(index, length):
     ids = np.zeros((1, length), "i8")
     ids[0, -1] = index
     assert_agrees(LOOKUP, {"table": TABLE, "ids": ids})
-    assert all(d.help is None for d in check(LOOKUP, data={"table": TABLE, "ids": ids}).diagnostics)
+    faults = check(LOOKUP, data={"table": TABLE, "ids": ids}).diagnostics
+    assert not any("ids=" in (fault.help or "") for fault in faults)  # No other shape mends a value.
 
 
 @pytest.mark.parametrize("sizes", [[2, 3], [4, 2], [-1, 2], [-1, 4]])

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from expectations import CASES, ROOT, only_fault
 from onnx_text import model
@@ -45,12 +46,12 @@ def test_the_command_writes_all_its_files(tmp_path, capsys):
 
 
 def test_a_body_is_not_counted_twice():
-    text = """main (float[64,64] x) => (y) <int64 n = {5}> { [loop] y = Loop(n, "", x) <
+    text = """main (float[64,64] x) => (y) <int64 n = {5}> { y = Loop(n, "", x) <
       body = body (int64 i, bool c, float[64,64] s) => (bool d, float[64,64] t) {
         d = Identity(c)  t = MatMul(s, s) }> }"""
     result = profile(model(text), runs=2)
     assert {kernel.node: kernel.calls for kernel in result.kernels}["t"] == 5
-    assert result.time == pytest.approx(sum(e.duration for e in result.events if e.name == "loop") / 2)
+    assert result.time == pytest.approx(sum(e.duration for e in result.events if e.name == "y") / 2)
     assert all(kernel.time >= 0 for kernel in result.kernels)
 
 
@@ -68,9 +69,10 @@ def test_fused_kernels_map_to_their_main_node():
     assert len(convolutions) == 6 and all(name.startswith("node_conv2d") for name in convolutions)
 
 
-def test_external_weights_are_found(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    assert profile(CASES / "onnx/external_missing.ok.onnxtxt", runs=1).kernels[0].node == "fc"
+def test_external_weights_are_found(tmp_path):
+    onnx.save(onnx.load(UNET), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=256)
+    assert len(list(tmp_path.iterdir())) == 2
+    assert len(profile(tmp_path / "m.onnx", runs=1).kernels) == 17
 
 
 def test_a_shape_that_differs_from_the_inferred_one_is_flagged():
@@ -84,14 +86,15 @@ def test_a_shape_that_differs_from_the_inferred_one_is_flagged():
 def test_a_failed_run_gives_the_usual_report_and_an_event_with_its_status(tmp_path):
     assert only_fault(profile(UNET, ["x=[1,3,9,8]"]).report).code == "shape.concat"
     np.savez(tmp_path / "in.npz", table=np.ones((3, 2), "f"), ids=np.array([7]))
-    lookup = model("main (float[3,2] table, int64[1] ids) => (y) { [find] y = Gather(table, ids) }")
+    lookup = model("main (float[3,2] table, int64[1] ids) => (y) { y = Gather(table, ids) }")
     events = []
     with attach(events.append):
         fault = only_fault(profile(lookup, data=tmp_path / "in.npz").report)
-    assert fault.node.name == "find" and "idx=7" in fault.message
+    assert fault.node.name == "y" and "idx=7" in fault.message
     logs = [event for event in events if isinstance(event, LogEvent)]
     assert [event.status for event in logs if event.status] == [StatusCode(Source.ONNXRUNTIME, 2)]
-    assert {1, 3} <= {event.severity for event in logs if ".cc:" in event.code_location}
+    passed_on = {event.severity for event in logs if ".cc:" in event.code_location}
+    assert ({1, 3} <= passed_on) == hasattr(onnxruntime, "set_default_logger_callback")
 
 
 def test_a_made_up_size_never_takes_the_blame():
