@@ -7,6 +7,7 @@ from typing import Literal
 
 from anftrace import Collector
 from anftrace.engines.onnx.ir.graph import DEFINITION, Address, Instance, Scope
+from anftrace.engines.onnx.operators.schema import newest_opsets
 from anftrace.shapes import Clash, require
 
 Place = Instance | Scope | None  # None stands for the model as a whole
@@ -15,6 +16,8 @@ _Severity = Literal["error", "warning", "note"]
 # How codes begin: for faults that onnxruntime bears, and for those that it meets only by running a node.
 _TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.")
 _MET_BY_RUNNING = ("shape", "rank", "index")
+# What a later version of an operator may allow.
+_BY_SIGNATURE = ("dtype.unsupported", "node.attribute", "node.arity")
 
 
 class Faults:
@@ -31,6 +34,8 @@ class Faults:
     def report(self, place: Place, clash: Clash, help: str | None = None) -> None:
         """Say it once for each place in the file, however often a loop or a call comes by."""
         code = clash.code or "shape"
+        if isinstance(place, Instance) and code in _BY_SIGNATURE and _is_newer_than_onnx(place):
+            code, help = "undecided.operator", "upgrade onnx, which doesn't know this model's opset"
         if isinstance(place, Instance) and self._only_other_sizes_avoid(place, code):
             return require(place.scope.runs.if_false, str(clash), *clash.blame, code=code)
         severity, notes = self._severity(place, code)
@@ -66,6 +71,10 @@ class Faults:
         is_echo = bool(alike) and instance.follows(alike)
         alike.add(instance)
         return is_echo
+
+
+def _is_newer_than_onnx(instance: Instance) -> bool:
+    return not instance.node.domain and instance.scope.opsets.get("", 0) > newest_opsets()[""]
 
 
 def _scope_of(place: Place) -> Scope | None:
