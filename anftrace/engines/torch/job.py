@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from anftrace import Collector, Diagnostic, InputError, Tracer, Value
+from anftrace._support.arrays import are_positional
 from anftrace._support.words import listed
 from anftrace.checking import Inputs, Job, Run
 from anftrace.engines.torch import factories, layer_help, lists, private
@@ -84,6 +85,14 @@ class TorchJob(Job):
     def interface(self, names: Collection[str]) -> tuple[Mapping[str, Value], Collection[str]] | None:
         """An exported program guards its inputs' shapes, and leaves their dtypes to its operators."""
         return ({n: Value("?", v.shape) for n, v in self.declared.items()}, ()) if self.declared else None
+
+    def feed(self, arrays: Mapping[str, Any]) -> dict[str, Value]:
+        """The arrays become examples, so their values count as an example's do."""
+        try:
+            tensors = {name: torch.tensor(array.copy()) for name, array in arrays.items()}
+        except (TypeError, ValueError) as error:
+            raise InputError(f"PyTorch can't make tensors of the data: {error!s:.200}") from None
+        return self.bind(list(tensors.values()) if are_positional(tensors) else tensors)
 
     def _read_spec(self, name: str, spec: object) -> Any:
         return self.read_specs({name: spec})[0][1]

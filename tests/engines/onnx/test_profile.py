@@ -46,7 +46,7 @@ def test_the_command_writes_all_its_files(tmp_path, capsys):
 
 
 def test_a_body_is_not_counted_twice():
-    text = """main (float[64,64] x) => (y) <int64 n = {5}> { y = Loop(n, "", x) <
+    text = """main (float[64,64] x) => (y) <int64 n = {5}> { y = Loop(n, , x) <
       body = body (int64 i, bool c, float[64,64] s) => (bool d, float[64,64] t) {
         d = Identity(c)  t = MatMul(s, s) }> }"""
     result = profile(model(text), runs=2)
