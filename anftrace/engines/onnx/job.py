@@ -117,8 +117,9 @@ class OnnxJob(Job):
     def _input_type(self, name: str, value: Value) -> Type:
         if (fed := self._fed.get(name)) is None:
             return self._types[name] if value == self.declared[name] else from_value(value)
-        # In a try for help, another shape must not pass for a cure of values that are out of range.
-        return fed if value == to_value(fed) else from_value(value)._replace(span=fed.span)
+        if value != to_value(fed):  # A try for help. Another shape is no cure for values out of range.
+            return from_value(value)._replace(span=fed.span)
+        return fed._replace(span=Span()) if fed.elements else fed  # An element tells a better story.
 
     def _trust(self, inputs: Mapping[str, Value]) -> Trust:
         """How much of what the file declares for its other values still holds with these inputs."""
