@@ -77,12 +77,17 @@ def rotary_embedding(op: Op) -> Shape:
     )
     op.expect(2, *cache, meaning="like `cos_cache`")
     op.expect(3, batch, length, meaning="batch and sequence")
-    positions = [*(op.followed(3) or ()), Size(op.type(3).span.most).also_from(length)] if op.has(3) else []
-    for position in positions:
-        if position.value is not None:
-            message = f"position {position} lies past a cache of {cache[0]}"
-            require((position >= 0) & (position < cache[0]), message, position, cache[0], code="index.range")
+    if op.has(3):
+        check_positions(op, 3, length, cache[0])
     return op.axes(0)
+
+
+def check_positions(op: Op, operand: int, length: Size, rows: Size) -> None:
+    """What is known of an operand's positions must lie in a cache of `rows`."""
+    for position in [*(op.followed(operand) or ()), Size(op.type(operand).span.most).also_from(length)]:
+        if position.value is not None:
+            message = f"position {position} lies past a cache of {rows}"
+            require((position >= 0) & (position < rows), message, position, rows, code="index.range")
 
 
 @rule("TensorScatter")

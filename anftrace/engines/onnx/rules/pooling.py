@@ -15,13 +15,17 @@ def _refuse_empty(x: Shape) -> None:
 def pool(op: Op) -> tuple[Shape, Shape]:
     op.choice("storage_order", 0, 1)
     kernel = kernel_attribute(op)
-    x = op.axes(0, len(kernel) + 2 if kernel else None, least=3)
+    shape = pooled(op, op.axes(0, len(kernel) + 2 if kernel else None, least=3))
+    return shape, shape
+
+
+def pooled(op: Op, x: Shape) -> Shape:
+    kernel = kernel_attribute(op)
     for width, (_, pads, _) in zip(kernel, geometry(op, len(kernel))):
         if max(pads) >= width.value:
             raise Clash(f"pads {show(pads)} must be smaller than the kernel's {width}", code="node.attribute")
     _refuse_empty(x)
-    shape = [*x[:2], *slid(op, x[2:], kernel, is_pooling=True)]
-    return shape, shape
+    return [*x[:2], *slid(op, x[2:], kernel, is_pooling=True)]
 
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
