@@ -29,8 +29,7 @@ def test_onnxs_own_tests_and_their_mutants(judge):
     assert len(tally["found"]) > 1000
     assert len(tally["missed"]) <= 0.02 * len(tally["found"] + tally["missed"]), tally["missed"]
     assert len(tally["error on a run"]) < 0.01 * len(tally["agreed"]), tally["error on a run"]
-    # onnxruntime leaves the dilation out when it pads to the same size; we follow the spec.
-    assert [name for name in tally["other shape"] if "dilations_same" not in name] == []
+    assert tally["other shape"] == []
 
 
 def test_real_exports_at_other_sizes(judge):

@@ -33,7 +33,7 @@ def _count_classes(op: Op) -> int:
 
 def _check_coefficients(op: Op, features: Size, rows: int) -> None:
     count = len(op.attr("coefficients", ()))
-    message = f"{count} coefficients in {rows} rows don't fit {features} features"
+    message = f"{features} features need {features * rows} coefficients, but the model has {count}"
     require(features * rows <= count, message, features)
     with op.tolerated():
         require((features * rows).equals(count), message, features)
@@ -42,7 +42,7 @@ def _check_coefficients(op: Op, features: Size, rows: int) -> None:
 @rule("ai.onnx.ml.LinearRegressor")
 def linear_regressor(op: Op) -> Shape:
     (samples, features), targets = _samples_and_features(op), op.positive("targets", 1)
-    same(features * targets, len(op.attr("coefficients", ())), "the features don't fit the coefficients")
+    _check_coefficients(op, features, targets)
     return [samples, Size(targets)]
 
 

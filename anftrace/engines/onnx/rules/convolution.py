@@ -2,7 +2,19 @@
 
 from anftrace.engines.onnx.operators.op import Op, rule
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, pads_to_same, per_axis, slid
-from anftrace.shapes import Clash, Shape, Size, divisible, holds, product, require, same, show, spread
+from anftrace.shapes import (
+    Clash,
+    Shape,
+    Size,
+    divisible,
+    holds,
+    operator_code,
+    product,
+    require,
+    same,
+    show,
+    spread,
+)
 
 
 def _operands(op: Op, weight: int) -> tuple[Shape, Shape, Shape]:
@@ -24,6 +36,12 @@ def convolve(op: Op, weight: int = 1, bias: int | None = 2) -> Shape:
     divisible(w[0], groups, "the output channels don't split into the groups")
     if bias is not None:
         op.expect(bias, w[0], meaning="one for each output channel")
+    if pads_to_same(op) and max(op.attr("dilations") or [1]) > 1:
+        # No error: the optimiser may pick another kernel, and other providers have their own.
+        message = (
+            "onnxruntime's plain CPU kernel refuses `dilations` with `SAME` padding; give `pads` instead"
+        )
+        op.breaches.append(Clash(message, code=operator_code(op.name, "spec")))
     return [x[0], w[0], *slid(op, x[2:], kernel)]
 
 

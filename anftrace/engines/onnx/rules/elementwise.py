@@ -109,6 +109,9 @@ def broadcasting(op: Op) -> Output:
     op.choice("fmod", 0, 1)
     operands = range(len(op.inputs))
     known = [op.axes(i) for i in operands if op.rank(i) is not None]
+    if op.version < 8 and op.name in ("Sum", "Mean", "Min", "Max") and op.rank(0) is not None:
+        for operand in operands[1:]:
+            op.expect(operand, *op.axes(0), meaning=f"{op.name} broadcasts only from opset 8")
     shape = broadcast(*known) if known else []
     if len(known) < len(operands):
         return None

@@ -9,11 +9,13 @@ from anftrace.engines.onnx.operators.op import Op, refuse_negative, rule
 from anftrace.shapes import Clash, Shape, Size, Unknown, distinct_axes, product, same
 
 
-def _scaled(size: Size, scale: Size) -> Size:
+def _scaled(op: Op, size: Size, scale: Size) -> Size:
     if not isinstance(scale.value, int | float):
         return Size.derived(None, "x", size, scale)
     if not 0 < scale.value < math.inf:
         raise Clash(f"a scale can't be {scale}", scale)
+    if scale.value < 1 and op.name == "Upsample":
+        raise Clash(f"Upsample can't shrink, but a scale is {scale}", scale)
     if scale.value == 1:
         return size
     if size.number is None:
@@ -29,7 +31,7 @@ def resize(op: Op) -> Shape:
     scales, sizes = (2, 3) if op.version >= 11 else (1, 3)
     given = [i for i in (scales, sizes) if op.has(i) and op.type(i).shape != (0,)]
     if "scales" in op.attributes:
-        return [_scaled(size, Size(scale)) for size, scale in zip(x, op.attr("scales"))]
+        return [_scaled(op, size, Size(scale)) for size, scale in zip(x, op.attr("scales"))]
     if len(given) != 1:
         if all(op.axes(i, 1)[0].number for i in given) and op.name == "Resize":
             raise Clash("Resize needs either `scales` or `sizes`, and not both", code="node.arity")
@@ -41,7 +43,7 @@ def resize(op: Op) -> Shape:
     if is_cropping and op.has(1) and op.type(1).shape != (0,):
         same(product(op.axes(1)), rank * 2, "`roi` needs a start and an end for each axis")
     if given == [scales]:
-        values = [_scaled(x[axis], scale) for axis, scale in zip(axes, values)]
+        values = [_scaled(op, x[axis], scale) for axis, scale in zip(axes, values)]
     else:
         refuse_negative(values, "a size can't be {}")
     if given == [sizes] and op.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -61,7 +63,11 @@ def centre_crop(op: Op) -> Shape:
 
 @rule("GridSample")
 def grid_sample(op: Op) -> Shape:
-    x = op.axes(0, 4 if op.version < 20 else None, least=3)
+    x = op.axes(0, least=4)
+    if len(x) > 4:
+        op.axes(0, 4 if "cubic" in op.attr("mode", "") else 5)
+        with op.tolerated():
+            op.axes(0, 4 if op.version < 20 else None)
     grid = op.expect(1, x[0], *(Size(None) for _ in x[2:]), len(x) - 2, meaning="batch, area, coordinates")
     return [grid[0], x[1], *grid[1:-1]]
 

@@ -5,6 +5,7 @@ import numpy as np
 from anftrace import shapes
 from anftrace.engines.onnx.ir.types import NO_SPAN, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, Output, flat, refuse_negative, rule
+from anftrace.engines.onnx.rules.joining import joined
 from anftrace.engines.onnx.rules.spans import joined_span
 from anftrace.shapes import (
     Clash,
@@ -83,15 +84,15 @@ def transpose(op: Op) -> Known:
 @rule("Concat")
 def concat(op: Op) -> Known:
     operands = range(len(op.inputs))
-    ranks = [op.rank(i) for i in operands]
-    common = next((rank for rank in ranks if rank is not None), None)
     axis = op.attr("axis", 1)
-    shape = shapes.concat([op.axes(i, common if ranks[i] is None else None) for i in operands], axis)
+    shape = joined(op, operands, axis)
     types = [op.type(i) for i in operands]
     spans = tuple([type_.span for type_ in types])
     is_tuples = axis in (-1, len(shape) - 1) and spans.count(NO_SPAN) < len(spans)
     if not (is_tuples and all((type_.shape or ())[-1:] == (1,) for type_ in types)):
         spans = ()
+    if op.breaches:
+        return Known(shape, None)
     if not is_small(types[0].dtype, tuple([size.value for size in shape])):
         return Known(shape, None, joined_span(op), spans)
     if len(shape) == 1:

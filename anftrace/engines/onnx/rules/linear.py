@@ -2,7 +2,7 @@
 
 from anftrace import shapes
 from anftrace.engines.onnx.operators.op import Op, rule
-from anftrace.shapes import Shape, same
+from anftrace.shapes import Clash, Shape, same
 
 
 @rule("MatMul")
@@ -23,7 +23,13 @@ def gemm(op: Op) -> Shape:
 
 @rule("Einsum")
 def einsum(op: Op) -> Shape:
-    return shapes.einsum(op.attr("equation"), [op.axes(operand) for operand in range(len(op.inputs))])
+    equation, operands = op.attr("equation"), [op.axes(operand) for operand in range(len(op.inputs))]
+    shape = shapes.einsum(equation, operands)
+    terms, arrow, result = equation.replace(" ", "").partition("->")
+    for operand, term in enumerate(terms.split(",") if arrow and "..." not in result else ()):
+        if len(operands[operand]) > len(term.replace("...", "")):
+            raise Clash(f"the result of `{equation}` lacks the axes that `...` stands for", (operand, "rank"))
+    return shape
 
 
 @rule("Det")

@@ -73,19 +73,25 @@ def group_query_attention(op: Op) -> tuple[Shape, Shape, Shape, Shape]:
     batch, length, width = op.axes(0, 3)
     each = _head_size(width, heads if op.has(1) else heads + 2 * key_heads)
     divisible(each, 16 if op.has(7) else 8, "onnxruntime can't take this head size")
+    added = length
     if op.has(1):
-        # A layer that shares another's cache brings no keys of its own.
         keys = op.expect(1, batch, Size(None), each * key_heads, meaning="batch, keys, key heads x head size")
-        op.expect_unless(keys[1].equals(0), 1, batch, length, keys[2], meaning="a key for each query")
+        if op.has(3):  # A layer that shares another's cache brings no keys of its own.
+            op.expect_unless(keys[1].equals(0), 1, batch, length, keys[2], meaning="a key for each query")
         op.expect(2, *keys, meaning="like `key`")
+        added = keys[1]
     past = op.expect(3, batch, key_heads, Size(None), each, meaning="batch, key heads, past, head size")
     op.expect(4, *past, meaning="like `past_key`")
     same(product(op.axes(5)), batch, "`seqlens_k` needs an element for each sample")
     total = op.single(6)
+    room = total.max(past[2]) if op.has(3) else total
     if total.value is not None:
-        at_least(total, 1, "`total_sequence_length` must be positive")
+        _check_total(total, past[2] if op.has(3) else Size(0), added)
         message = f"{length} tokens that continue a sequence need a batch of 1, not {batch}"
         require(batch.equals(1) | length.equals(1) | length.equals(total), message, batch, length, total)
+        for last in op.followed(5) or ():
+            message = f"`seqlens_k` puts the last token at {last}, outside a cache of {room}"
+            require((last >= 0) & (last < room), message, last, room, code="index.range")
     if op.has(7):
         _check_rotary_caches(op, each, length if total.value is None else total)
     elif op.attr("do_rotary"):
@@ -95,18 +101,22 @@ def group_query_attention(op: Op) -> tuple[Shape, Shape, Shape, Shape]:
     scores = [batch, Size(heads), length, total]
     _check_attention_bias(op, 10, [*scores[:3], Size(None) if total.value is None else total])
     op.expect(11, heads, meaning="one for each head")
-    cache = [batch, Size(key_heads), total.max(past[2]) if op.has(3) else total, each]
+    cache = [batch, Size(key_heads), room, each]
     return [batch, length, width if op.has(1) else each * heads], cache, cache, scores
 
 
+def _check_total(total: Size, past: Size, added: Size) -> None:
+    """The cache either grows by the new keys, or has room for the whole sequence."""
+    at_least(total, added.max(1), "`total_sequence_length` must count the new keys")
+    message = f"a cache of {past} and {added} new keys don't make a sequence of {total}"
+    require(total.equals(past + added) | (total <= past), message, total, past, added)
+
+
 def _check_rotary_caches(op: Op, head: Size, total: Size) -> None:
-    half = op.axes(7, 2)[1]
-    op.expect(8, Size(None), half, meaning="as wide as `cos_cache`")
+    rows, half = op.expect(8, *op.axes(7, 2), meaning="like `cos_cache`")
     divisible(half, 8, "onnxruntime can't take a `cos_cache` of this width")
     require(half * 2 <= head, f"can't rotate {half * 2} elements of a head of size {head}", half, head)
-    for operand in (7, 8):
-        rows = op.axes(operand, 2)[0]
-        require(total <= rows, f"the sequence outgrows {op.label(operand)}: {total} vs {rows}", total, rows)
+    require(total <= rows, f"the sequence outgrows `cos_cache`: {total} vs {rows}", total, rows)
 
 
 @microsoft("RotaryEmbedding")
@@ -119,8 +129,9 @@ def rotary_embedding(op: Op) -> Shape:
         head = x[3] if len(x) == 4 else _head_size(x[2], heads)
         require(head >= rotated, f"can't rotate {rotated} elements of a head of size {head}", head)
         op.expect_unless(half.equals(head // 2), 2, rows, rotated // 2, meaning="half of what is rotated")
-    elif len(x) == 4:
-        same(x[3], half * 2, "the head size and twice the width of `cos_cache` differ")
+    elif len(x) == 4 or op.attr("num_heads"):
+        head = x[3] if len(x) == 4 else _head_size(x[2], op.positive("num_heads"))
+        op.expect(2, rows, head // 2, meaning="half a head for each position")
     else:
         divisible(x[2], half * 2, "the features don't split into heads twice as wide as `cos_cache`")
     if not op.attr("is_packed_batching"):
@@ -149,10 +160,10 @@ def _check_mask(op: Op, operand: int, batch: Size, length: Size, total: Size) ->
         # Attention takes a mask with a single column as no mask at all.
         is_ignored = op.name != "MultiHeadAttention" and op.axes(operand)[1].equals(1)
         op.expect_unless(is_ignored, operand, batch, total, meaning="batch, keys")
-    elif op.rank(operand) == 4:
+    elif op.rank(operand) == 4 and op.name != "MultiHeadAttention":
         raise Unknown  # Megatron's square mask, which few kernels take
     elif op.rank(operand) is not None:
-        ranked(op, operand, 1, 2, 3, 4)
+        ranked(op, operand, 1, 2, 3)
         op.expect(operand, batch, length, total, meaning="batch, queries, keys")
 
 

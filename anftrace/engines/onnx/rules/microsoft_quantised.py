@@ -36,7 +36,7 @@ def matmul_n_bits(op: Op) -> Shape:
     x, inner, columns = op.axes(0, least=1), op.positive("K"), op.positive("N")
     same(x[-1], inner, "the input's last axis and `K` differ")
     if not op.attr("weight_prepacked"):
-        block, bits = op.positive("block_size"), op.positive("bits", 4)
+        block, bits = op.positive("block_size"), op.choice("bits", 4, 2, 8)
         _check_block_size(block)
         blocks = -(-inner // block)
         op.expect(1, columns, blocks, block * bits // 8, meaning="N, blocks, bytes in a block")
@@ -109,17 +109,28 @@ def quantised_lstm(op: Op) -> tuple[Shape, Shape, Shape]:
     return [length, *state], state, state
 
 
+def _check_loosely_single(op: Op, operands: list[int]) -> None:
+    """These kernels read the first element of a scale or zero point, however many it has."""
+    with op.tolerated():
+        for operand in operands:
+            op.single(operand)
+
+
 @microsoft("QLinearConcat")
 def quantised_concat(op: Op) -> Shape:
     if len(op.inputs) < 5 or len(op.inputs) % 3 != 2:
         raise Clash("each tensor, like the result, needs a scale and a zero point", code="node.arity")
-    return joined(op, range(2, len(op.inputs), 3), op.attr("axis"))
+    tensors = range(2, len(op.inputs), 3)
+    _check_loosely_single(op, [operand for operand in range(len(op.inputs)) if operand not in tensors])
+    for operand in tensors:
+        if op.rank(operand) is not None:
+            op.axes(operand, op.rank(2))
+    return joined(op, tensors, op.attr("axis"))
 
 
 @microsoft("QLinearWhere")
 def quantised_where(op: Op) -> Shape:
-    for operand in (2, 3, 5, 6, 7, 8):
-        op.single(operand)
+    _check_loosely_single(op, [2, 3, 5, 6, 7, 8])
     return shapes.broadcast(op.axes(0), op.axes(1), op.axes(4))
 
 
@@ -157,12 +168,17 @@ def gather_blocks(op: Op) -> Shape:
     _check_block_size(block)
     gathered = shapes.axis_in(op.attr("gather_axis", 0), len(table))
     quantised = shapes.axis_in(op.attr("quantize_axis", 1), len(table))
-    per_byte = 8 // op.choice("bits", 4, 2, 8) if op.type(0).dtype == TensorProto.UINT8 else 1
+    per_byte = 1
+    if op.type(0).dtype == TensorProto.UINT8:
+        per_byte = 8 // op.choice("bits", 4, 2, 8)
+        if (gathered, quantised) != (0, len(table) - 1):
+            raise Clash("u8 data must be gathered on its first axis and quantised on its last", (0, "rank"))
     table[-1] *= per_byte
     blocks = [*table[:quantised], (table[quantised] + (block - 1)) // block, *table[quantised + 1 :]]
     op.expect(2, *blocks, meaning=f"one for each block of {block}")
     blocks[quantised] = (blocks[quantised] + (per_byte - 1)) // per_byte
     op.expect(3, *blocks, meaning=f"one for each block of {block}, packed like the data")
-    for index in op.followed(1) or ():
-        shapes.check_index(index, table[gathered])
+    with op.tolerated():
+        for index in op.followed(1) or ():
+            shapes.check_index(index, table[gathered])
     return [*table[:gathered], *op.axes(1), *table[gathered + 1 :]]

@@ -1,7 +1,7 @@
 """What convolutions and pooling share: a window that slides over the spatial axes."""
 
 from anftrace.engines.onnx.operators.op import Op
-from anftrace.shapes import Clash, Shape, Size, holds, require, show, slide
+from anftrace.shapes import Clash, Shape, Size, holds, operator_code, require, show, slide
 
 
 def per_axis(op: Op, name: str, count: int, default: int) -> list[int]:
@@ -30,12 +30,24 @@ def slid(op: Op, area: Shape, kernel: Shape, *, is_pooling: bool = False) -> Sha
     result = []
     for size, width, (stride, pads, dilation) in zip(area, kernel, geometry(op, len(area))):
         if pads_to_same(op):
-            result.append((size + (stride - 1)) // stride)
+            count = (size + (stride - 1)) // stride
+            is_short = is_pooling and dilation > 1 and width.value != 1
+            result.append(_pooled_without_room(op, count, width, stride, dilation) if is_short else count)
             continue
         pads = (0, 0) if op.attr("auto_pad") == "VALID" else pads
         window = width, stride, pads, dilation, op.attr("ceil_mode") == 1
         result.append(_pooled(op, size, *window) if is_pooling else slide(size, *window))
     return result
+
+
+def _pooled_without_room(op: Op, count: Size, width: Size, stride: int, dilation: int) -> Size:
+    """onnxruntime pads for `count` windows as if they were not dilated, so fewer may fit."""
+    padded = (count - 1) * stride + width
+    fewer = _pooled(op, padded, width, stride, (0, 0), dilation, op.attr("ceil_mode") == 1)
+    if fewer.value != count.value:
+        message = f"onnxruntime pads as if there were no dilation, and gives {fewer} elements for the spec's {count}"
+        op.breaches.insert(0, Clash(message, count, code=operator_code(op.name, "spec")))
+    return fewer
 
 
 def _pooled(
