@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from anftrace.info.formula import Formula
+from anftrace.info.formula import TIMES, Formula
 from anftrace.info.templates import as_words, read_formula
 from anftrace.info.value import Dim, Value
 from anftrace.report.reader import Item, Reader
@@ -38,8 +38,10 @@ class Visit:
         if not self.sources:
             return "set" if self.known else "unknown"
         main = self.sources[0]
+        # A 1 that is 1 x 1 comes from all of its factors alike, so it is not the first one passed on.
+        is_merged = self.size == 1 and len(self.sources) > 1 and self.formula and self.formula.op in TIMES
         if self.formula is not None and (
-            self.size is None or (self.size, self.facet) != (main.size, main.facet)
+            self.size is None or is_merged or (self.size, self.facet) != (main.size, main.facet)
         ):
             return "changed"
         return None if any(source.facet == self.facet for source in self.sources) else "moved"

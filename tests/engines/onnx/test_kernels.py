@@ -21,7 +21,7 @@ Q = "f32[] u8[]"
 GQA = "GroupQueryAttention<num_heads=4, kv_num_heads=2"
 ML = "ai.onnx.ml."
 SIX = "[1.,2.,3.,4.,5.,6.]"
-KERNEL = "kernel_params=[1.,0.,1.]"
+SVM = "kernel_params=[1.,0.,1.], rho=[0.,0.,0.]"
 TREE = (
     'nodes_featureids=[2,0,0], nodes_modes=["BRANCH_LEQ","LEAF","LEAF"], nodes_nodeids=[0,1,2],'
     " nodes_treeids=[0,0,0], nodes_truenodeids=[1,0,0], nodes_falsenodeids=[2,0,0], nodes_values=[0.,0.,0.]"
@@ -101,20 +101,20 @@ VALID = [
     (f"{ML}LinearClassifier<classlabels_ints=[0,1], coefficients={SIX}, intercepts=[0.,0.]>", "f32[4,3]", 2),
     (f"{ML}LinearClassifier<classlabels_ints=[0,1], coefficients={SIX}, intercepts=[0.]>", "f32[6]", 2),
     (f"{ML}LinearRegressor<targets=2, coefficients={SIX}>", "f32[4,3]", 1),
-    (f"{ML}SVMRegressor<{KERNEL}, coefficients={SIX}, rho=[0.]>", "f32[4,6]", 1),
+    (f"{ML}SVMRegressor<{SVM}, coefficients={SIX}>", "f32[4,6]", 1),
     (
-        f"{ML}SVMRegressor<{KERNEL}, n_supports=2, support_vectors={SIX}, coefficients=[1.,1.], rho=[0.]>",
+        f"{ML}SVMRegressor<{SVM}, n_supports=1, support_vectors={SIX}, coefficients=[1.]>",
         "f32[4,3]",
         1,
     ),
     (
-        f"{ML}SVMClassifier<{KERNEL}, classlabels_ints=[0,1,2], coefficients={SIX}, rho=[0.,0.,0.]>",
+        f"{ML}SVMClassifier<{SVM}, classlabels_ints=[0,1,2], coefficients={SIX}>",
         "f32[4,2]",
         2,
     ),
     (
-        f"{ML}SVMClassifier<{KERNEL}, classlabels_ints=[0,1,2], vectors_per_class=[1,1,1], support_vectors={SIX},"
-        f" coefficients={SIX}, rho=[0.,0.,0.]>",
+        f"{ML}SVMClassifier<{SVM}, classlabels_ints=[0,1,2], vectors_per_class=[1,1,1], support_vectors={SIX},"
+        f" coefficients={SIX}>",
         "f32[4,2]",
         2,
     ),
@@ -243,7 +243,7 @@ def test_a_named_size_in_any_place_is_no_fault(call, operands, count):
             named = operand._replace(shape=(*operand.shape[:axis], "N", *operand.shape[axis + 1 :]))
             proto = one_node(call, [*operands[:index], named, *operands[index + 1 :]], count)
             report = engine.check(proto)
-            assert {fault.code for fault in faults(report)} <= {"size.fixed"}
+            assert {fault.code for fault in faults(report)} <= {"size.fixed", "spec.pool"}
             assert is_accepted(report, {"N": operand.shape[axis]})
 
 

@@ -45,7 +45,7 @@ def _pooled_without_room(op: Op, count: Size, width: Size, stride: int, dilation
     padded = (count - 1) * stride + width
     fewer = _pooled(op, padded, width, stride, (0, 0), dilation, op.attr("ceil_mode") == 1)
     if fewer.value != count.value:
-        message = f"onnxruntime pads as if there were no dilation, and gives {fewer} elements for the spec's {count}"
+        message = f"onnxruntime pads as if there were no dilation: {fewer} elements for the spec's {count}"
         op.breaches.insert(0, Clash(message, count, code=operator_code(op.name, "spec")))
     return fewer
 
