@@ -1,0 +1,81 @@
+"""Where onnxruntime and the spec part ways, we go with onnxruntime."""
+
+import itertools
+
+import numpy as np
+import onnxruntime
+import pytest
+from accepted import is_accepted
+from expectations import only_fault
+from onnx_text import check, inferred, model
+
+from anftrace import Value
+from anftrace.engines import onnx as engine
+
+SAME = 'kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER"'
+
+
+def open_model(call, shapes, opset):
+    """Its sizes are left open, so that onnxruntime's kernel judges them, and not ONNX's rule at load."""
+    names = [f"x{index}" for index in range(len(shapes))]
+    inputs = ", ".join(f"float[{','.join('?' * len(shape))}] {name}" for name, shape in zip(names, shapes))
+    return model(f"main ({inputs}) => (y) {{ y = {call}({', '.join(names)}) }}", opset)
+
+
+def compared(call, shapes, opset=19):
+    """Our severities, once our verdict and our shape are known to be onnxruntime's."""
+    proto, inputs = open_model(call, shapes, opset), [f"x{i}={list(shape)}" for i, shape in enumerate(shapes)]
+    severities = {fault.severity for fault in engine.check(proto, inputs).diagnostics}
+    feed = {f"x{index}": np.ones(shape, "float32") for index, shape in enumerate(shapes)}
+    try:
+        [result] = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feed)
+    except Exception:
+        assert "error" in severities
+    else:
+        assert "error" not in severities
+        assert Value.parse(inferred(proto, inputs)["y"]).shape == result.shape
+    return severities
+
+
+@pytest.mark.parametrize(
+    ("call", "shapes", "opset", "severity"),
+    [
+        ("Concat<axis=1>", [(1, 0), (2, 3)], 19, "warning"),
+        ("Concat<axis=1>", [(2, 3), (0, 4)], 19, "warning"),
+        ("Concat<axis=1>", [(0, 2), (3, 0)], 19, "warning"),
+        ("Concat<axis=1>", [(1, 0), (2, 3), (4, 3)], 19, "error"),
+        ("GridSample", [(1, 1, 3, 2, 2), (1, 2, 4, 2, 3)], 16, "warning"),
+        ("GridSample", [(1, 1, 3), (1, 2, 1)], 20, "error"),
+        (f"AveragePool<{SAME}>", [(1, 1, 9)], 19, "warning"),
+        ('Einsum<equation="...i->i">', [(2, 3)], 19, "error"),
+        ("Upsample<scales=[1.0, 0.5]>", [(2, 4)], 7, "error"),
+        *((name, [(2, 3), (1, 3)], 7, "error") for name in ("Sum", "Mean", "Min", "Max")),
+    ],
+)
+def test_a_departure(call, shapes, opset, severity):
+    assert compared(call, shapes, opset) == {severity}
+
+
+@pytest.mark.parametrize("name", ["AveragePool", "MaxPool", "LpPool"])
+def test_dilated_pooling_with_same_padding(name):
+    for size, stride, ceil in itertools.product((2, 5, 8, 9), (1, 2, 3), (0, 1)):
+        compared(f"{name}<{SAME}, strides=[{stride}], ceil_mode={ceil}>", [(1, 1, size)])
+
+
+def test_a_dilated_convolution_with_same_padding_is_a_warning():
+    fault = only_fault(check(f"main (float[1,1,9] x, float[1,1,3] w) => (y) {{ y = Conv<{SAME}>(x, w) }}"))
+    assert fault.severity == "warning"
+    assert "give `pads`" in fault.message
+
+
+def test_a_cache_and_a_mask_of_named_lengths_must_add_up():
+    text = """main (float[1,new,64] qkv, float[1,2,past,8] cache, int32[1] last, int64[1,total] mask) => (y) {
+        length = Shape<start=1>(mask)
+        count = Cast<to=6>(length)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(
+            qkv, "", "", cache, cache, last, count)
+    }"""
+    report = check(text, domains=', "com.microsoft" : 1')
+    assert is_accepted(report, {"new": 3, "past": 5, "total": 8})
+    assert is_accepted(report, {"new": 3, "past": 9, "total": 8})
+    assert not is_accepted(report, {"new": 3, "past": 5, "total": 9})
