@@ -113,8 +113,8 @@ VALID = [
         2,
     ),
     (
-        f"{ML}SVMClassifier<{SVM}, classlabels_ints=[0,1,2], vectors_per_class=[1,1,1], support_vectors={SIX},"
-        f" coefficients={SIX}>",
+        f"{ML}SVMClassifier<{SVM}, classlabels_ints=[0,1,2], vectors_per_class=[1,1,1],"
+        f" support_vectors={SIX}, coefficients={SIX}>",
         "f32[4,2]",
         2,
     ),
