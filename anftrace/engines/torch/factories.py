@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import dataclasses
 import functools
 import inspect
 import textwrap
 import traceback
+import types
+import typing
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -21,6 +24,22 @@ from anftrace.engines.torch.inputs import parameters_of, required
 
 _GIVE_THEMSELVES = {"eval", "train", "to", "cpu", "cuda", "float", "double", "half", "requires_grad_"}
 _MAX_CALLS = 3  # from one factory to the next
+
+
+class Method(NamedTuple):
+    """A target such as `Model.training_step`, whose class is yet to be built."""
+
+    owner: type
+    name: str
+
+
+class _Settings(dict[str, Any]):
+    """A config of no declared class, which may be read by key or by attribute."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in self:
+            raise AttributeError(f"no --arg sets `{key}`")
+        return self[key]
 
 
 def looks_like_one(target: Any, calls: int = _MAX_CALLS) -> bool:
@@ -59,19 +78,20 @@ def looks_like_one(target: Any, calls: int = _MAX_CALLS) -> bool:
     return any(is_model(statement.value) for statement in statements if isinstance(statement, ast.Return))
 
 
-def build(factory: Any, args: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The model, and the arguments that are left for its call."""
+def build(factory: Any, args: Mapping[str, Any], method: str | None = None) -> tuple[Any, dict[str, Any]]:
+    """The model or its method, and the arguments that are left for the call."""
     name, parameters = getattr(factory, "__name__", "the factory"), parameters_of(factory)
+    args = _with_configs(factory, args)
     if missing := [parameter.name for parameter in required(factory) if parameter.name not in args]:
         flags = " ".join(f"--arg {key}=VALUE" for key in missing)
         raise InputError(f"{name}() can't be built without arguments; add {flags}")
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    of_call = parameters_of(getattr(factory, "forward", None))
+    of_call = parameters_of(getattr(factory, method or "forward", None))
     own = {key: args[key] for key in args if key in parameters or (takes_any and key not in of_call)}
     code = getattr(vars(factory).get("__init__") if isinstance(factory, type) else factory, "__code__", None)
     with noting_builds(), users_code(f"{name}() failed", code and code.co_filename):
         result = factory(**own)
-    model = model_in(result)
+    model = getattr(result, method) if method else model_in(result)
     if model is None and not (isinstance(factory, type) and callable(model := result)):
         raise InputError(f"{name}() takes no such inputs, and returns a {type(result).__name__}, not a model")
     refuse_scripted(model)
@@ -84,6 +104,33 @@ def build(factory: Any, args: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         known = listed([*parameters, *of_call])
         raise InputError(f"neither {name}() nor its model takes `{unknown[0]}`; they take {known}")
     return model, rest
+
+
+def _with_configs(factory: Any, args: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments such as `config.width` make one `config`, of the class that its parameter declares."""
+    parameters, joined = parameters_of(factory), dict(args)
+    for name, parameter in parameters.items():
+        keys = [key for key in args if key.startswith(f"{name}.")]
+        fields = {key.removeprefix(f"{name}."): joined.pop(key) for key in keys}
+        if fields and name in args:
+            raise InputError(f"`{keys[0]}` is inside `{name}`, which is given as a whole too")
+        if fields:
+            with users_code(f"`{name}` can't be built"):
+                joined[name] = _config(factory, parameter, fields)
+    return joined
+
+
+def _config(factory: Any, parameter: inspect.Parameter, fields: dict[str, Any]) -> Any:
+    default, declared = parameter.default, parameter.annotation
+    if dataclasses.is_dataclass(default) and not isinstance(default, type):
+        return dataclasses.replace(default, **fields)
+    if isinstance(declared, str):
+        with contextlib.suppress(NameError):  # It may be imported for type checkers alone.
+            declared = inspect.signature(factory, eval_str=True).parameters[parameter.name].annotation
+    is_union = typing.get_origin(declared) in (typing.Union, types.UnionType)
+    kind = typing.get_args(declared)[0] if is_union else declared
+    is_class = isinstance(kind, type) and kind not in (parameter.empty, Any, object)
+    return kind(**fields) if is_class else _Settings(fields)
 
 
 def model_in(result: object) -> Any:

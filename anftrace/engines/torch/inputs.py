@@ -6,6 +6,7 @@ An input is named by the way to it: `x`, `batch.image` or `pair[0]`.
 from __future__ import annotations
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ DTYPES = {
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype)
 }
+_MOST_REFITTED = 1 << 24  # elements
 _NO_TENSOR = re.compile(r"\b(int|float|bool|str)\b")
 
 
@@ -92,8 +94,17 @@ class Arguments:
 
         return {name: mapped(name, tree) for name, tree in self.given.items()}
 
-    def faked(self, recorder: FakeRecorder, inputs: Mapping[str, Value]) -> dict[str, Any]:
+    def examples(self) -> dict[str, torch.Tensor]:
+        leaves: dict[str, Any] = {}
+        self.mapped(leaves.setdefault)
+        return {label: leaf for label, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
+
+    def faked(self, recorder: FakeRecorder, inputs: Mapping[str, Value], refits: bool) -> dict[str, Any]:
+        """With `refits`, an example that is tried at another type lends its values all the same."""
+
         def faked(label: str, leaf: Any) -> Any:
+            if refits and isinstance(leaf, torch.Tensor):
+                leaf = _refitted(leaf, inputs[label])
             if isinstance(leaf, Value | torch.Tensor):
                 return _fake_input(recorder, label, inputs[label], leaf)
             leaf = leaf.value if isinstance(leaf, Data) else leaf
@@ -199,6 +210,22 @@ def _fake_input(recorder: FakeRecorder, name: str, spec: Value, example: object)
     except RuntimeError as error:
         raise InputError(f"input `{name}` can't be {spec}: {error}") from None
     return recorder.give_values(tensor, example)
+
+
+def _refitted(example: torch.Tensor, spec: Value) -> torch.Tensor:
+    """The example, cut or repeated along each axis to fit."""
+    shape = [int(size or 0) for size in spec.shape or ()]
+    is_dense = example.layout == torch.strided and example.numel() > 0
+    if not is_dense or value_of(example) == spec or math.prod(shape) > _MOST_REFITTED:
+        return example
+    fitted = example.detach()
+    if fitted.dim() != len(shape):
+        fitted = fitted.flatten()[torch.arange(math.prod(shape)) % fitted.numel()].view(shape)
+    for axis in sorted(range(len(shape)), key=lambda axis: shape[axis] > fitted.shape[axis]):  # Cut first.
+        places = torch.arange(shape[axis], device=fitted.device) % max(fitted.shape[axis], 1)
+        fitted = fitted.index_select(axis, places)
+    dtype = DTYPES[spec.dtype]
+    return fitted.to(dtype).requires_grad_(example.requires_grad and dtype.is_floating_point)
 
 
 def _strides_like(example: torch.Tensor, shape: Sequence[int]) -> Sequence[int] | None:

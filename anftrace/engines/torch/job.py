@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,13 +14,14 @@ from anftrace import Collector, Diagnostic, InputError, Tracer, Value
 from anftrace._support.arrays import are_positional
 from anftrace._support.words import listed
 from anftrace.checking import Inputs, Job, Run
-from anftrace.engines.torch import factories, layer_help, lists, private
+from anftrace.engines.torch import dtype_help, factories, layer_help, lists, private
 from anftrace.engines.torch.fakes import exported
-from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
+from anftrace.engines.torch.fakes.faking import FakeRecorder
+from anftrace.engines.torch.fakes.limits import Beyond, is_beyond
 from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
 from anftrace.engines.torch.fakes.recording import Failure, Recording, report_assumptions, report_failure
 from anftrace.engines.torch.following.adapter import TorchAdapter, positional_names
-from anftrace.engines.torch.inputs import DTYPES, Arguments, Data, Fields, MissingField, required
+from anftrace.engines.torch.inputs import DTYPES, Arguments, Data, Fields, MissingField, required, value_of
 from anftrace.engines.torch.ir.graph import Call
 from anftrace.engines.torch.ir.route import Route
 from anftrace.engines.torch.named.accepting import conclude
@@ -43,6 +45,8 @@ class TorchJob(Job):
         self._lists_as_data: list[str] = []
         self._has_specs = False  # `match` alone takes the arguments of a real call
         self._gave_model = False  # in the last run
+        if isinstance(target, factories.Method):
+            target, self.args = factories.build(target.owner, self.args, target.name)
         self._take(target)
 
     def _take(self, target: Any) -> None:
@@ -149,11 +153,18 @@ class TorchJob(Job):
     def passes(self, inputs: Mapping[str, Value]) -> bool | None:
         if any(not isinstance(dim, int) for _, dim in _axes(*inputs.values())):
             return super().passes(inputs)
-        failure = self._record(inputs, lambda root: FakeRecorder(root, self._most_nodes)).failure
-        return None if failure and is_beyond(failure.error) else not failure
+        recorder = functools.partial(FakeRecorder, most_nodes=self._most_nodes)
+        failure = self._record(inputs, recorder).failure
+        if not (failure and is_beyond(failure.error)):
+            return not failure
+        # A failure on refitted examples may come of their values, so only a pass counts.
+        is_refitted = any(value_of(e) != inputs[name] for name, e in self.arguments.examples().items())
+        return True if is_refitted and not self._record(inputs, recorder, refits=True).failure else None
 
     def suggest_edit(self, fault: Diagnostic, inputs: Mapping[str, Value]) -> str | None:
-        return layer_help.suggest_edit(fault, modules_of(self.target), lambda: self.passes(inputs))
+        return dtype_help.suggest_dtype(fault, inputs, self.passes) or layer_help.suggest_edit(
+            fault, modules_of(self.target), lambda: self.passes(inputs)
+        )
 
     def _with_numbers(self, inputs: Mapping[str, Value], collector: Collector) -> Recording:
         recording = self._record(inputs)
@@ -189,6 +200,10 @@ class TorchJob(Job):
         """Some mistakes in the command show only in a run. They are no faults of the model."""
         if recording.failure and isinstance(error := recording.failure.error, MissingField):
             raise InputError(f"the model reads `{error.args[0]}`; add --input '{error.args[0]}=[SIZES]'")
+        lacks_forward = recording.failure and "_forward_unimplemented" in str(recording.failure.error)
+        if lacks_forward and hasattr(self.target, "training_step"):
+            step = f"{type(self.target).__name__}.training_step"
+            raise InputError(f"the model has no `forward`; name a method as the target, such as `{step}`")
         if self._gave_model:
             raise InputError("the target returns a model; give its own arguments with --arg, not --input")
         if recording.failure and not self.arguments.given and (names := positional_names(self.function)):
@@ -212,7 +227,11 @@ class TorchJob(Job):
         return Value(dtype, value.shape)
 
     def _record(
-        self, specs: Mapping[str, Value], kind: Callable[[Call], FakeRecorder] = FakeRecorder
+        self,
+        specs: Mapping[str, Value],
+        kind: Callable[[Call], FakeRecorder] = FakeRecorder,
+        *,
+        refits: bool = False,
     ) -> Recording:
         is_module = isinstance(self.target, nn.Module)
         name = "" if is_module else getattr(self.target, "__name__", "program" if self.is_program else "call")
@@ -221,7 +240,7 @@ class TorchJob(Job):
         for path, module in modules_of(self.target):
             recorder.adopt(module, path)
         recorder.saved.save_object(self.target)
-        values = self.arguments.faked(recorder, specs)
+        values = self.arguments.faked(recorder, specs, refits)
         args, kwargs = self.arguments.split(values)
         self._gave_model = False
         root.node.kwargs = {key: recorder.abstract(value) for key, value in values.items()}
@@ -235,6 +254,8 @@ class TorchJob(Job):
             except Exception as error:
                 recorder.note_raise(error)
                 assert recorder.failure is not None
+                if recorder.lacks_real_attribute(error, self.arguments.examples().values()):
+                    error = Beyond(str(error))
                 return Recording(recorder, [], Failure(error, *recorder.failure))
             finally:
                 recorder.failure = root.base = None

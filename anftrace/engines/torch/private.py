@@ -151,3 +151,8 @@ def fetched(frame: FrameType) -> tuple[Any, Any]:
 
 def send_worker_errors_as(wrapper: type[ExceptionWrapper]) -> None:
     vars(worker)["ExceptionWrapper"] = wrapper
+
+
+def was_updated(tensor: torch.Tensor) -> bool:
+    """Whether it may have changed in place. A tensor made in inference mode keeps no count."""
+    return tensor.is_inference() or tensor._version > 0

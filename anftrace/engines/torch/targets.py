@@ -24,7 +24,7 @@ from anftrace._support.files import read_bytes
 from anftrace._support.projects import find_module, importable, is_module_target, package_of
 from anftrace._support.python_files import parse_python, split_target
 from anftrace._support.words import listed
-from anftrace.engines.torch.factories import refuse_scripted, users_code
+from anftrace.engines.torch.factories import Method, refuse_scripted, users_code
 from anftrace.engines.torch.following.building import noting_builds
 
 _MAX_ARCHIVE_BYTES = 1 << 40
@@ -39,7 +39,7 @@ def opened(target: object) -> Iterator[Any]:
             is_archive = name.lower().endswith(".pt2") or (os.path.isfile(name) and zipfile.is_zipfile(name))
             target = _load_program(name) if is_archive else _import(*split_target(name), stack)
         refuse_scripted(target)
-        if not callable(target) and not isinstance(target, torch.export.ExportedProgram):
+        if not callable(target) and not isinstance(target, torch.export.ExportedProgram | Method):
             raise InputError(f"the target is a {type(target).__name__}, and no module, function or class")
         yield target
 
@@ -67,7 +67,7 @@ def _import(source: str, name: str, stack: contextlib.ExitStack) -> Any:
     finally:
         sys.argv = arguments
     try:
-        return operator.attrgetter(name)(module)
+        target = operator.attrgetter(name)(module)
     except AttributeError:
         known = [
             key
@@ -76,6 +76,11 @@ def _import(source: str, name: str, stack: contextlib.ExitStack) -> Any:
             or (callable(value) and getattr(value, "__module__", "") == module.__name__)
         ]
         raise InputError(f"{source} defines no `{name}`; it has {listed(known)}") from None
+    path, _, last = name.rpartition(".")
+    owner = operator.attrgetter(path)(module) if path else None
+    if isinstance(owner, type) and inspect.isfunction(inspect.getattr_static(owner, last, None)):
+        return Method(owner, last)
+    return target
 
 
 def _import_module(name: str, stack: contextlib.ExitStack) -> types.ModuleType:

@@ -45,6 +45,49 @@ def test_a_file_that_imports_torch_through_another(tmp_path):
     assert main(["check", f"{tmp_path}/net.py:model", "--input", "[2,3]"]) == 0
 
 
+TRAINED = """
+from __future__ import annotations
+import dataclasses, torch
+
+@dataclasses.dataclass
+class Config:
+    width: int = 8
+    classes: int = 3
+
+class Typed(torch.nn.Module):
+    def __init__(self, config: Config | None = None):
+        super().__init__()
+        self.fc = torch.nn.Linear(config.width, config.classes)
+
+    def forward(self, *args, **kwargs):  # as Lightning has it
+        return super().forward(*args, **kwargs)
+
+    def training_step(self, batch, batch_idx):
+        return torch.nn.functional.cross_entropy(self.fc(batch[0]), batch[1])
+
+def untyped(config):
+    return torch.nn.Linear(config.width, config["classes"])
+"""
+STEP = "Typed.training_step --arg batch_idx=0 --input batch.0=[2,4] --input batch.1=i64[2]"
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "shown"),
+    [
+        (f"{STEP} --arg config.width=4", 0, "-> f32[]"),
+        (f"{STEP} --arg config.width=5", 1, "4 vs 5"),
+        (f"{STEP} --arg config.depth=5", 2, "'depth'"),
+        ("Typed --arg config.width=4 --input x=[2,4]", 2, "`Typed.training_step`"),
+        ("untyped --arg config.width=4 --arg config.classes=7 --input [2,4]", 0, "f32[2,7]"),
+        ("untyped --arg config.classes=7 --input [2,4]", 2, "no --arg sets `width`"),
+    ],
+)
+def test_methods_and_configs(words, status, shown, tmp_path, capsys):
+    (tmp_path / "net.py").write_text(TRAINED)
+    assert main(["check", *f"{tmp_path}/net.py:{words}".split()]) == status
+    assert shown in "".join(capsys.readouterr())
+
+
 def test_a_factory_is_told_by_its_result():
     assert check(lambda width=3: nn.Linear(width, 2), ["[2,4]"]).verdict == "error"
     assert check(lambda width=3: nn.Linear(width, 2), ["[2,4]"], args={"width": 4}).verdict == "ok"

@@ -33,6 +33,20 @@ def test_calls(name):
     assert_agrees(*make(), *["undecided"] * expected.get("undecided", False))
 
 
+@pytest.mark.parametrize("name", sorted(CASES))
+def test_what_the_report_of_a_call_holds(name):
+    make, expected = CASES[name]
+    report = check(*make())
+    steps = [step for fault in report.diagnostics for origin in fault.origins for step in origin.steps]
+    ends = {f"{step.name}{axis}" for step in steps for axis in ("", f"@{step.index}")}
+    text = anftrace.format_text(report)
+    assert ends >= set(expected.get("causes", ()))
+    assert not ends & set(expected.get("bystanders", ()))
+    assert all(words in text for words in expected.get("shows", ()))
+    assert "the adapter's" not in text
+    assert len(text.splitlines()) <= 40
+
+
 def through_a_view(x):
     y = x.clone()
     before = y * 1

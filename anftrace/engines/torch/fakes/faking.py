@@ -6,7 +6,7 @@ import contextlib
 import logging
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch import nn
 
 from anftrace import Frame, Value, stack
 from anftrace.engines.torch import private, rules
-from anftrace.engines.torch.fakes import assertions, limits, linear, rehearsal
+from anftrace.engines.torch.fakes import assertions, chance, limits, linear, rehearsal
 from anftrace.engines.torch.fakes.arguments import Operation, tensors_in
 from anftrace.engines.torch.fakes.kernels import Kernels
 from anftrace.engines.torch.fakes.limits import Beyond
@@ -100,6 +100,13 @@ class FakeRecorder(Recorder):
             self.values.learn(tensor, example)
         return tensor
 
+    def lacks_real_attribute(self, error: Exception, examples: Iterable[torch.Tensor]) -> bool:
+        """A real tensor may have attributes of its own, or be of a subclass that hands them on."""
+        if not (isinstance(error, AttributeError) and isinstance(error.obj, private.FakeTensor)):
+            return False
+        reals = [*examples, *(real for real, _ in self._twins.values())]
+        return any(error.name in dir(real) for real in reals)
+
     def stand_in(self, value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)(map(self.stand_in, value))
@@ -163,6 +170,9 @@ class FakeRecorder(Recorder):
             result = torch.tensor(True)
         else:
             result = self._judged(node, operation)
+        if chance.is_never_true(node, args):
+            with rehearsal.for_real():
+                self.values.learn(result, torch.tensor(False).expand(result.shape))
         self.values.note(node.op, operation, result)
         return result
 

@@ -32,6 +32,8 @@ _READERS = {
     "__format__",
 }
 _PACKED = {private.PACK, private.UNPACK, "gru", "lstm", "rnn_tanh", "rnn_relu"}
+# Their real kernels take statistics of any length, and may then write past the end. So they can't be asked.
+_UNCHECKED = {"_batch_norm_with_update", "_native_batch_norm_legit"}
 _UNKNOWN = object()
 
 
@@ -44,6 +46,9 @@ class Kernels:
         is_read = op in _READERS and not (op == "__format__" and args[0].dim())
         if is_read and (answer := self._on_values(op, operation)) is not _UNKNOWN:
             return answer
+        if op == "__format__" and is_read:  # for a log
+            format(0.0 if args[0].is_floating_point() or args[0].is_complex() else 0, args[1])
+            return "?"
         if op in _PACKED and (result := self._packed(operation)) is not None:
             return result
         if op.endswith("grouped_mm") and args[0].dtype == args[1].dtype != torch.bfloat16:
@@ -56,6 +61,8 @@ class Kernels:
             if isinstance(func, private.HigherOrderOperator) and not is_beyond(error):
                 raise Beyond(str(error)) from error
             return self._after_failure(op, operation, error)
+        if op == private.PACK:  # The fake kernel gives the batch sizes the dtype of the data.
+            result = result[0], result[1].long()
         is_open = any(map(is_symbolic, leaves_of(result)))
         if is_open and (answer := self._on_values(op, operation)) is not _UNKNOWN:
             return answer
@@ -67,8 +74,11 @@ class Kernels:
     def _after_failure(self, op: str, operation: Operation, error: Exception) -> Any:
         if is_beyond(error) and (answer := self._on_values(op, operation)) is not _UNKNOWN:
             return answer
+        if op.partition(".")[0] in _UNCHECKED:
+            raise Beyond(str(error)) from None
         reads_data = isinstance(error, private.DEPENDS_ON_DATA)
-        if reads_data and not all(tensor.is_floating_point() for tensor in tensors_in(operation.leaves)):
+        has_integers = not all(tensor.is_floating_point() for tensor in tensors_in(operation.leaves))
+        if reads_data and has_integers and op != "ctc_loss":
             # Integers may be sizes, which no made-up data would fit.
             raise rehearsal.dtype_refusal(op, operation) or error from None
         refusal, results = rehearsal.rehearse(op, operation)

@@ -18,6 +18,8 @@ _NEEDS_REAL_DATA = re.compile(
     r"not compiled with|cuda|symint|symfloat|symbool|symbolic|unbacked|strides should be multiple|"
     r"data is not allocated|invalid python storage|WeakValueDictionary"
 )
+# How Python and PyTorch's parser of arguments name a class. They would say the same of a real tensor.
+_MISUSE = re.compile(r"""['"]FakeTensor['"]|must be .*, not FakeTensor|FakeTensor doesn't define""")
 
 
 class Beyond(Exception):
@@ -40,7 +42,8 @@ def _words(error: BaseException) -> str:
     """A call that fits no signature names its arguments' classes, and lists signatures that take `SymInt`."""
     if isinstance(error, TypeError) and "invalid combination of arguments" in str(error):
         return str(error).partition("but expected")[0].replace("FakeTensor", "Tensor")
-    return str(error)
+    is_misuse = isinstance(error, TypeError | AttributeError) and _MISUSE.search(str(error))
+    return str(error).replace("FakeTensor", "Tensor") if is_misuse else str(error)
 
 
 @contextlib.contextmanager
@@ -68,7 +71,17 @@ def lifted(is_ours: Callable[[], bool]) -> Iterator[None]:
         else:
             original(old, new)
 
-    places: Any = (torch, "save", save), (torch, "load", load), (torch.utils, "swap_tensors", swap)
+    def written(_original: Any, number: torch.SymFloat, spec: str) -> str:
+        """As in a log's `f"{loss.item():.3f}"`. A spec that no float takes still fails."""
+        format(0.0, spec)
+        return "?" if spec else str(number)
+
+    places: Any = [
+        (torch, "save", save),
+        (torch, "load", load),
+        (torch.utils, "swap_tensors", swap),
+        (torch.SymFloat, "__format__", written),
+    ]
     with contextlib.ExitStack() as stack:
         for place in places:
             stack.enter_context(patched(*place))

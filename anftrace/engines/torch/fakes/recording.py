@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from anftrace import Collector, Frame, resume
 from anftrace.engines.torch import private, rules
+from anftrace.engines.torch.fakes import chance
 from anftrace.engines.torch.fakes.faking import FakeRecorder, is_beyond
 from anftrace.engines.torch.following.adapter import library_line
 from anftrace.engines.torch.ir.graph import Wire
@@ -13,6 +14,7 @@ from anftrace.shapes import Clash
 
 _TRACE_IT = "run it on real data inside `anftrace.engines.torch.trace()`"
 _GIVE_DATA = f"give `check` example tensors and real weights, or {_TRACE_IT}"
+_LEAVE_TRAINING = f"chance decides this; check the model in eval mode, or {_TRACE_IT}"
 _MOST_ASSUMPTIONS = 3
 
 
@@ -54,7 +56,8 @@ def report_failure(collector: Collector, failure: Failure) -> None:
             collector.add(str(clash), code=clash.code, blame=clash.blame, notes=library_line(frame.obj))
         elif isinstance(cause, private.DEPENDS_ON_DATA):
             message = "what happens here depends on the data, so the rest was not checked"
-            collector.add(message, severity="note", code="undecided.data", help=_GIVE_DATA)
+            advice = _LEAVE_TRAINING if chance.has_drawn(frame.obj) else _GIVE_DATA
+            collector.add(message, severity="note", code="undecided.data", help=advice)
         else:
             message = f"fake tensors can't do this, so the rest was not checked: {rules.first_line(cause)}"
             collector.add(message, severity="note", code="undecided.fake", help=_TRACE_IT)

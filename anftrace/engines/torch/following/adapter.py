@@ -134,7 +134,8 @@ class TorchAdapter(Adapter):
     def reference(self, wire: Wire, name: str | None = None) -> Ref:
         node = wire.node
         # `module.double()` changes a weight with no operator to show for it.
-        if to_value(wire.type) != to_value(node.outputs[wire.output]):
+        # An operator that fails in the backward pass is shown without its result.
+        if not node.outputs or to_value(wire.type) != to_value(node.outputs[wire.output]):
             node = Node(node.op if node.call is None else "changed", None)
             node.name, node.outputs = wire.node.name, [wire.type] * (wire.output + 1)
         return Ref(node, output=wire.output, name=name)

@@ -139,6 +139,8 @@ class Recorder(TorchFunctionMode):
                 is_cond = node.op == "cond" and isinstance(func, private.HigherOrderOperator)
                 result = self.cond(node, *args) if is_cond else self.execute(node, func, args, kwargs)
             except Exception as error:
+                if node.op in COMPOSITES and rules.clash_at(node):
+                    self.failure = None  # Its own rule says more than that of an operator inside.
                 self.note_failure(error, frame)
                 raise
         self.note_results(node, result)

@@ -20,6 +20,7 @@ from anftrace.shapes import Clash, Shape, only_if, tensor_origin
 
 __all__ = [
     "apply",
+    "clash_at",
     "explain",
     "first_line",
     "indexing",
@@ -37,8 +38,9 @@ _SPELLINGS = {"rsub": "sub", "rdiv": "div", "rpow": "pow", "floordiv": "floor_di
 _SPELLINGS |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not"}
 _SPELLINGS |= {"iand": "bitwise_and", "ior": "bitwise_or", "ixor": "bitwise_xor"}
 _ABOUT_DTYPES = re.compile(
-    r"(?i)dtype|\btype\b|not implemented for|with (a|two) bool|bool tensor|floating point"
+    r"(?i)dtype|\btype\b|scalar types|not implemented for|with (a|two) bool|bool tensor|floating point"
 )
+_FAKE_CLASS = re.compile(r"(torch\.\w+\.fake_tensor\.)?FakeTensor")
 _CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "bool", "to_copy"}
 _SETS_RANK = {"view", "reshape", "unsafe_view"}
 _LAYERS = re.compile(r"linear|embedding|conv(olution|(_transpose)?\dd)")
@@ -56,7 +58,8 @@ def is_about_dtypes(error: BaseException) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:400] or type(error).__name__
+    line = _FAKE_CLASS.sub("Tensor", str(error).strip().partition("\n")[0])
+    return line[:400] or type(error).__name__
 
 
 @functools.lru_cache(maxsize=1024)
@@ -105,14 +108,22 @@ def explain(node: Node, error: BaseException) -> Clash:
             blame = [(odd, "dtype")]
         code = "dtype.mismatch" if len(firsts) > 1 else "dtype.unsupported"
         return Clash(f"`{name}` can't take {dtypes}: {first_line(error)}", *blame, code=code)
+    if clash := clash_at(node):
+        return clash
+    if node.op == "raise":
+        return Clash(first_line(error), *node.compared, code=type(error).__name__)
+    if len(values) == 1 and str(error).startswith("Dimension out of range"):
+        return Clash(first_line(error), (0, "rank"), code=f"torch.{name}")
+    return Clash(first_line(error), *asking.wrong_sizes(node), code=f"torch.{name}")
+
+
+def clash_at(node: Node) -> Clash | None:
     try:
         with only_if(False), unheard():
             apply(node)
     except Clash as clash:
         return clash.with_traceback(None)  # Its frames would hold the user's error, and so their tensors.
-    if node.op == "raise":
-        return Clash(first_line(error), *node.compared, code=type(error).__name__)
-    return Clash(first_line(error), *asking.wrong_sizes(node), code=f"torch.{name}")
+    return None
 
 
 def origin(node: Node, output: int, facet: Facet) -> Origin | None:

@@ -82,7 +82,12 @@ def multi_head(query: Tensor, key: Tensor, value: Tensor, embed_dim: int, *_: An
     same(query.axes[-1], embed_dim, "the query's features differ from `embed_dim`")
     for axis, (a, b) in enumerate(zip(key.axes[:-1], value.axes[:-1])):
         same(a, b, f"keys and values differ on axis {axis}")
+    for name, given in (("key", key), ("value", value)):
+        if weight := options.get(f"{name[0]}_proj_weight"):
+            same(given.axes[-1], weight.axes[1], f"the {name}'s features differ from `{name[0]}dim`")
     # By now the batch is on axis 1, whatever `batch_first` says.
+    if len(query.axes) == len(key.axes) == 3 and not options.get("static_k"):
+        same(query.axes[1], key.axes[1], "queries and keys differ in batch size, as `batch_first` reads them")
     if mask := options.get("key_padding_mask"):
         wanted = key.axes[-2::-1]
         for size, other in zip(mask.ranked(len(wanted)), wanted):
@@ -91,6 +96,14 @@ def multi_head(query: Tensor, key: Tensor, value: Tensor, embed_dim: int, *_: An
         wanted = [query.axes[0], key.axes[0]]
         for size, other in zip(mask.ranked(2, 3)[-2:], wanted):
             same(size, other, f"the mask must end in {show(wanted)}, the queries' and the keys' lengths")
+
+
+@rule("nested_tensor_from_mask_left_aligned")
+def encoder_mask(input: Tensor, mask: Tensor) -> None:
+    """Where `nn.TransformerEncoder` first reads its padding mask, in eval mode."""
+    wanted = input.ranked(3)[:2]
+    for size, other in zip(mask.ranked(2), wanted):
+        same(size, other, f"the padding mask must be {show(wanted)}, the input's batch and length")
 
 
 @rule("batch_norm")
