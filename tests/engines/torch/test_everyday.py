@@ -100,6 +100,12 @@ def test_a_loss_can_be_logged_without_its_value(read, spec, verdict):
     assert check(lambda x: format(read(x), spec), ["[3]"]).verdict == verdict
 
 
+@pytest.mark.parametrize("model", [lambda x: {"task1": x}[f"task{x[0]}"], lambda x: float(f"{x[0]:.1f}")])
+def test_text_that_is_read_back_needs_the_value(model):
+    assert check(model, [torch.ones(3).long()]).verdict == "ok"
+    assert check(model, ["i64[3]"]).verdict == "undecided"
+
+
 @pytest.mark.parametrize(("batch", "verdict"), [(2, "ok"), (3, "error")])
 def test_ctc_loss_on_specs(batch, verdict):
     def loss(scores, labels, frames, lengths):

@@ -17,7 +17,7 @@ from anftrace.engines.torch.fakes.arguments import (
     mapped,
     tensors_in,
 )
-from anftrace.engines.torch.fakes.limits import Beyond, is_beyond
+from anftrace.engines.torch.fakes.limits import NO_DATA, Beyond, is_beyond
 from anftrace.engines.torch.fakes.values import Values, written_by
 
 _READERS = {
@@ -48,7 +48,7 @@ class Kernels:
             return answer
         if op == "__format__" and is_read:  # for a log
             format(0.0 if args[0].is_floating_point() or args[0].is_complex() else 0, args[1])
-            return "?"
+            return NO_DATA
         if op in _PACKED and (result := self._packed(operation)) is not None:
             return result
         if op.endswith("grouped_mm") and args[0].dtype == args[1].dtype != torch.bfloat16:

@@ -13,10 +13,11 @@ from anftrace.engines.torch import private
 from anftrace.engines.torch.following.patching import patched
 from anftrace.shapes import Clash
 
+NO_DATA = "<no data>"  # how an unknown value is written; an error that quotes it comes of the fake run
 _NEEDS_REAL_DATA = re.compile(
     r"(?i)fake ?tensor|meta tensor|meta kernel|fake impl|tensor subclasses|data pointer|"
     r"not compiled with|cuda|symint|symfloat|symbool|symbolic|unbacked|strides should be multiple|"
-    r"data is not allocated|invalid python storage|WeakValueDictionary"
+    r"data is not allocated|invalid python storage|WeakValueDictionary|" + NO_DATA
 )
 # How Python and PyTorch's parser of arguments name a class. They would say the same of a real tensor.
 _MISUSE = re.compile(r"""['"]FakeTensor['"]|must be .*, not FakeTensor|FakeTensor doesn't define""")
@@ -74,7 +75,7 @@ def lifted(is_ours: Callable[[], bool]) -> Iterator[None]:
     def written(_original: Any, number: torch.SymFloat, spec: str) -> str:
         """As in a log's `f"{loss.item():.3f}"`. A spec that no float takes still fails."""
         format(0.0, spec)
-        return "?" if spec else str(number)
+        return NO_DATA if spec else str(number)
 
     places: Any = [
         (torch, "save", save),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 _lock = threading.Lock()
-_patches: dict[tuple[type, str], tuple[Any, list[Callable[..., Any]]]] = {}
+_patches: dict[tuple[type, str], tuple[Any, list[Callable[..., Any]], bool]] = {}
 
 
 @contextlib.contextmanager
@@ -18,9 +18,11 @@ def patched(owner: type, name: str, handler: Callable[..., Any]) -> Iterator[Non
     with _lock:
         if (owner, name) not in _patches:
             handlers: list[Callable[..., Any]] = []
-            _patches[owner, name] = _stand_in(vars(owner)[name], handlers), handlers
+            is_inherited = name not in vars(owner)
+            method = getattr(owner, name) if is_inherited else vars(owner)[name]
+            _patches[owner, name] = _stand_in(method, handlers), handlers, is_inherited
             setattr(owner, name, _patches[owner, name][0])
-        stand_in, handlers = _patches[owner, name]
+        stand_in, handlers, is_inherited = _patches[owner, name]
         handlers.append(handler)
     try:
         yield
@@ -31,6 +33,8 @@ def patched(owner: type, name: str, handler: Callable[..., Any]) -> Iterator[Non
                 del _patches[owner, name]
                 if vars(owner)[name] is stand_in:  # Under another's patch it stays, and only passes calls on.
                     setattr(owner, name, stand_in.__wrapped__)
+                    if is_inherited:
+                        delattr(owner, name)
 
 
 def _stand_in(method: Any, handlers: list[Callable[..., Any]]) -> Any:
