@@ -200,7 +200,7 @@ class TorchJob(Job):
         """Some mistakes in the command show only in a run. They are no faults of the model."""
         if recording.failure and isinstance(error := recording.failure.error, MissingField):
             raise InputError(f"the model reads `{error.args[0]}`; add --input '{error.args[0]}=[SIZES]'")
-        lacks_forward = recording.failure and "_forward_unimplemented" in str(recording.failure.error)
+        lacks_forward = recording.failure and private.NO_FORWARD in str(recording.failure.error)
         if lacks_forward and hasattr(self.target, "training_step"):
             step = f"{type(self.target).__name__}.training_step"
             raise InputError(f"the model has no `forward`; name a method as the target, such as `{step}`")

@@ -63,7 +63,7 @@ is_exporting = functools.partial(getattr, torch.compiler, "_is_compiling_flag")
 is_jit_tracing = torch._C._is_tracing
 next_sequence = torch._C._autograd._get_sequence_nr
 storage_id = torch._C._storage_id  # type: ignore[attr-defined]
-LinAlgError = torch._C._LinAlgError
+LinAlgError = torch._C._LinAlgError  # type: ignore[attr-defined]
 version = operator.attrgetter("_version")
 TENSOR_TABLES = ("_parameters", "_buffers")
 sequence_of = operator.methodcaller("_sequence_nr")  # of a gradient function
@@ -75,6 +75,9 @@ FETCHING = fetch.__file__
 COMPILED = "_orig_mod"  # where a compiled module keeps the original
 ALL_TRUE = "_is_all_true"  # how distributions validate their arguments
 PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
+# Their real kernels take statistics of any length, and may then write past the end. So they can't be asked.
+UNCHECKED_NORMS = {"_batch_norm_with_update", "_native_batch_norm_legit"}
+NO_FORWARD = "_forward_unimplemented"
 # These restate what was true at export, and would only hide the operator that really fails.
 EXPORT_CHECKS = {"_assert_tensor_metadata", "_assert_scalar", "sym_constrain_range_for_size"}
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
@@ -151,8 +154,3 @@ def fetched(frame: FrameType) -> tuple[Any, Any]:
 
 def send_worker_errors_as(wrapper: type[ExceptionWrapper]) -> None:
     vars(worker)["ExceptionWrapper"] = wrapper
-
-
-def was_updated(tensor: torch.Tensor) -> bool:
-    """Whether it may have changed in place. A tensor made in inference mode keeps no count."""
-    return tensor.is_inference() or tensor._version > 0

@@ -13,7 +13,8 @@ def is_never_true(node: Node, args: Sequence[Any]) -> bool:
     """`torch.rand([]) < 0.0`, for a rate of zero."""
     match node.op, node.args:
         case "lt" | "__lt__", [Wire(node=Node(op="rand")), int(rate) | float(rate)]:
-            return rate <= 0 and not private.was_updated(args[0])
+            # It may have changed in place since, which inference mode doesn't count.
+            return rate <= 0 and not args[0].is_inference() and private.version(args[0]) == 0
     return False
 
 

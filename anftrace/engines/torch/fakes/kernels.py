@@ -32,8 +32,6 @@ _READERS = {
     "__format__",
 }
 _PACKED = {private.PACK, private.UNPACK, "gru", "lstm", "rnn_tanh", "rnn_relu"}
-# Their real kernels take statistics of any length, and may then write past the end. So they can't be asked.
-_UNCHECKED = {"_batch_norm_with_update", "_native_batch_norm_legit"}
 _UNKNOWN = object()
 
 
@@ -74,7 +72,7 @@ class Kernels:
     def _after_failure(self, op: str, operation: Operation, error: Exception) -> Any:
         if is_beyond(error) and (answer := self._on_values(op, operation)) is not _UNKNOWN:
             return answer
-        if op.partition(".")[0] in _UNCHECKED:
+        if op.partition(".")[0] in private.UNCHECKED_NORMS:
             raise Beyond(str(error)) from None
         reads_data = isinstance(error, private.DEPENDS_ON_DATA)
         has_integers = not all(tensor.is_floating_point() for tensor in tensors_in(operation.leaves))

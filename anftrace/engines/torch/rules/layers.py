@@ -82,9 +82,10 @@ def multi_head(query: Tensor, key: Tensor, value: Tensor, embed_dim: int, *_: An
     same(query.axes[-1], embed_dim, "the query's features differ from `embed_dim`")
     for axis, (a, b) in enumerate(zip(key.axes[:-1], value.axes[:-1])):
         same(a, b, f"keys and values differ on axis {axis}")
-    for name, given in (("key", key), ("value", value)):
-        if weight := options.get(f"{name[0]}_proj_weight"):
-            same(given.axes[-1], weight.axes[1], f"the {name}'s features differ from `{name[0]}dim`")
+    if weight := options.get("k_proj_weight"):
+        same(key.axes[-1], weight.axes[1], "the key's features differ from `kdim`")
+    if weight := options.get("v_proj_weight"):
+        same(value.axes[-1], weight.axes[1], "the value's features differ from `vdim`")
     # By now the batch is on axis 1, whatever `batch_first` says.
     if len(query.axes) == len(key.axes) == 3 and not options.get("static_k"):
         same(query.axes[1], key.axes[1], "queries and keys differ in batch size, as `batch_first` reads them")
