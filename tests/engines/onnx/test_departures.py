@@ -6,7 +6,6 @@ import numpy as np
 import onnxruntime
 import pytest
 from accepted import is_accepted
-from expectations import only_fault
 from onnx_text import check, inferred, model
 
 from anftrace import Value
@@ -22,14 +21,19 @@ def open_model(call, shapes, opset):
     return model(f"main ({inputs}) => (y) {{ y = {call}({', '.join(names)}) }}", opset)
 
 
+def run(proto, shapes):
+    feed = {f"x{index}": np.ones(shape, "float32") for index, shape in enumerate(shapes)}
+    try:
+        return onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feed)[0]
+    except Exception:
+        return None
+
+
 def compared(call, shapes, opset=19):
     """Our severities, once our verdict and our shape are known to be onnxruntime's."""
     proto, inputs = open_model(call, shapes, opset), [f"x{i}={list(shape)}" for i, shape in enumerate(shapes)]
     severities = {fault.severity for fault in engine.check(proto, inputs).diagnostics}
-    feed = {f"x{index}": np.ones(shape, "float32") for index, shape in enumerate(shapes)}
-    try:
-        [result] = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feed)
-    except Exception:
+    if (result := run(proto, shapes)) is None:
         assert "error" in severities
     else:
         assert "error" not in severities
@@ -48,6 +52,9 @@ def compared(call, shapes, opset=19):
         ("GridSample", [(1, 1, 3), (1, 2, 1)], 20, "error"),
         (f"AveragePool<{SAME}>", [(1, 1, 9)], 19, "warning"),
         ('Einsum<equation="...i->i">', [(2, 3)], 19, "error"),
+        ("ArgMax", [(0, 3)], 19, "error"),
+        ('Pad<mode="reflect", pads=[-1, 2]>', [(3,)], 10, "error"),
+        ('Pad<mode="edge", pads=[-3, 1]>', [(3,)], 10, "error"),
         ("Upsample<scales=[1.0, 0.5]>", [(2, 4)], 7, "error"),
         *((name, [(2, 3), (1, 3)], 7, "error") for name in ("Sum", "Mean", "Min", "Max")),
     ],
@@ -62,10 +69,25 @@ def test_dilated_pooling_with_same_padding(name):
         compared(f"{name}<{SAME}, strides=[{stride}], ceil_mode={ceil}>", [(1, 1, size)])
 
 
-def test_a_dilated_convolution_with_same_padding_is_a_warning():
-    fault = only_fault(check(f"main (float[1,1,9] x, float[1,1,3] w) => (y) {{ y = Conv<{SAME}>(x, w) }}"))
-    assert fault.severity == "warning"
-    assert "give `pads`" in fault.message
+@pytest.mark.parametrize(
+    ("call", "shapes", "opset"),
+    [
+        (f"Conv<{SAME}>", [(1, 1, 9), (1, 1, 3)], 19),
+        ("GlobalMaxPool", [(1, 1, 2, 2, 2, 2)], 19),
+        ("GlobalAveragePool", [(1, 1, 2, 2, 2, 2)], 19),
+        ("AveragePool<kernel_shape=[2,2,2,2]>", [(1, 1, 2, 2, 2, 2)], 19),
+        *(
+            (f'Upsample<mode="linear", scales={list(scales)}>', [(2,) * rank], 7)
+            for rank in range(1, 6)
+            for scales in itertools.product((1.0, 2.0), repeat=rank)
+            if 2.0 in scales
+        ),
+    ],
+)
+def test_what_only_the_cpu_kernel_lacks_is_a_warning(call, shapes, opset):
+    proto, inputs = open_model(call, shapes, opset), [f"x{i}={list(shape)}" for i, shape in enumerate(shapes)]
+    severities = [fault.severity for fault in engine.check(proto, inputs).diagnostics]
+    assert severities == (["warning"] if run(proto, shapes) is None else [])
 
 
 def test_a_cache_and_a_mask_of_named_lengths_must_add_up():

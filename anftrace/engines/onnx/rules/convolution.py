@@ -1,6 +1,7 @@
 """Convolutions."""
 
 from anftrace.engines.onnx.operators.op import Op, rule
+from anftrace.engines.onnx.rules.limits import warn_of_cpu_limit
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, pads_to_same, per_axis, slid
 from anftrace.shapes import (
     Clash,
@@ -8,7 +9,6 @@ from anftrace.shapes import (
     Size,
     divisible,
     holds,
-    operator_code,
     product,
     require,
     same,
@@ -37,11 +37,7 @@ def convolve(op: Op, weight: int = 1, bias: int | None = 2) -> Shape:
     if bias is not None:
         op.expect(bias, w[0], meaning="one for each output channel")
     if pads_to_same(op) and max(op.attr("dilations") or [1]) > 1:
-        # No error: the optimiser may pick another kernel, and other providers have their own.
-        message = (
-            "onnxruntime's plain CPU kernel refuses `dilations` with `SAME` padding; give `pads` instead"
-        )
-        op.breaches.append(Clash(message, code=operator_code(op.name, "spec")))
+        warn_of_cpu_limit(op, "`dilations` with `SAME` padding; give `pads` instead")
     return [x[0], w[0], *slid(op, x[2:], kernel)]
 
 

@@ -12,7 +12,7 @@ from anftrace.engines.onnx.ir.elements import as_ratio, on_floats, on_integers, 
 from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, NO_SPAN, Span, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, Output, rule
 from anftrace.engines.onnx.rules.spans import clipped_span, combined_span
-from anftrace.shapes import Expression, Shape, Size, axis_in, broadcast, holds, require, stretch
+from anftrace.shapes import Clash, Expression, Shape, Size, axis_in, broadcast, holds, require, stretch
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -111,7 +111,11 @@ def broadcasting(op: Op) -> Output:
     known = [op.axes(i) for i in operands if op.rank(i) is not None]
     if op.version < 8 and op.name in ("Sum", "Mean", "Min", "Max") and op.rank(0) is not None:
         for operand in operands[1:]:
-            op.expect(operand, *op.axes(0), meaning=f"{op.name} broadcasts only from opset 8")
+            reason = f"{op.name} broadcasts only from opset 8"
+            if op.rank(operand) not in (None, op.rank(0)):
+                message = f"ranks differ, and {reason}: {op.rank(0)} vs {op.rank(operand)}"
+                raise Clash(message, (0, "rank"), (operand, "rank"))
+            op.expect(operand, *op.axes(0), meaning=reason)
     shape = broadcast(*known) if known else []
     if len(known) < len(operands):
         return None

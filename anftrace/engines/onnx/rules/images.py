@@ -6,7 +6,14 @@ import numpy as np
 
 from anftrace.engines.onnx.ir.elements import on_floats
 from anftrace.engines.onnx.operators.op import Op, refuse_negative, rule
-from anftrace.shapes import Clash, Shape, Size, Unknown, distinct_axes, product, same
+from anftrace.engines.onnx.rules.limits import warn_of_cpu_limit
+from anftrace.shapes import Clash, Shape, Size, Unknown, distinct_axes, holds, product, same, show
+
+# The axes that the CPU kernel can interpolate together, by mode and rank.
+_INTERPOLATED = {
+    "linear": {2: [{0, 1}], 3: [{0, 1, 2}], 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}]},
+    "cubic": {2: [{0, 1}], 4: [{2, 3}, {1, 2}]},
+}
 
 
 def _scaled(op: Op, size: Size, scale: Size) -> Size:
@@ -26,7 +33,15 @@ def _scaled(op: Op, size: Size, scale: Size) -> Size:
 
 @rule("Resize Upsample")
 def resize(op: Op) -> Shape:
-    x = op.axes(0)
+    x, mode = op.axes(0), op.attr("mode")
+    shape = _resized(op, x)
+    changed = {axis for axis, (old, new) in enumerate(zip(x, shape)) if holds(old.differs_from(new))}
+    if mode in _INTERPOLATED and not any(changed <= axes for axes in _INTERPOLATED[mode].get(len(x), ())):
+        warn_of_cpu_limit(op, f"a {mode} resize from {show(x)} to {show(shape)}")
+    return shape
+
+
+def _resized(op: Op, x: Shape) -> Shape:
     axes = distinct_axes(op.attr("axes") or range(len(x)), len(x))
     scales, sizes = (2, 3) if op.version >= 11 else (1, 3)
     given = [i for i in (scales, sizes) if op.has(i) and op.type(i).shape != (0,)]

@@ -170,6 +170,7 @@ def pad(op: Op) -> Shape:
         size, added = x[axis], [amount for amount in (before, after) if amount.value != 0]
         x[axis] = total([size, *added])
         require(x[axis] >= 0, f"the pads take more than the {size} elements of axis {axis}", size, *added)
+        size = total([size, *(amount for amount in added if (amount.number or 0) < 0)])  # It cuts first.
         for amount in added if mode != "constant" else ():
             room = size > amount if mode == "reflect" else size >= 1
             message = f"can't {'reflect' if mode == 'reflect' else 'copy'} {amount} elements on axis {axis}"

@@ -1,11 +1,14 @@
 """Pooling."""
 
 from anftrace.engines.onnx.operators.op import Op, rule
+from anftrace.engines.onnx.rules.limits import warn_of_cpu_limit
 from anftrace.engines.onnx.rules.windows import geometry, kernel_attribute, slid
 from anftrace.shapes import Clash, Shape, Size, require, same, show
 
 
-def _refuse_empty(x: Shape) -> None:
+def _check_input(op: Op, x: Shape) -> None:
+    if len(x) > 5:
+        warn_of_cpu_limit(op, f"to pool {show(x)}, which has more than 3 spatial axes")
     for size in x[1:]:
         if (fits := x[0].equals(0) | (size >= 1)) is not True:
             require(fits, f"can't pool {show(x)}, as only the batch may be empty", size)
@@ -24,14 +27,14 @@ def pooled(op: Op, x: Shape) -> Shape:
     for width, (_, pads, _) in zip(kernel, geometry(op, len(kernel))):
         if max(pads) >= width.value:
             raise Clash(f"pads {show(pads)} must be smaller than the kernel's {width}", code="node.attribute")
-    _refuse_empty(x)
+    _check_input(op, x)
     return [*x[:2], *slid(op, x[2:], kernel, is_pooling=True)]
 
 
 @rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 def global_pool(op: Op) -> Shape:
     x = op.axes(0, least=3)
-    _refuse_empty(x)
+    _check_input(op, x)
     return [*x[:2], *(Size(1) for _ in x[2:])]
 
 

@@ -27,7 +27,12 @@ def reduce(op: Op) -> Output:
 
 @rule("ArgMax ArgMin")
 def arg_extreme(op: Op) -> Shape:
-    return shapes.reduce(op.axes(0), [op.attr("axis", 0)], op.attr("keepdims", 1) == 1)
+    x = op.axes(0)
+    axis = shapes.axis_in(op.attr("axis", 0), len(x))
+    shape = shapes.reduce(x, [axis], op.attr("keepdims", 1) == 1)
+    if (is_filled := x[axis] >= 1) is not True:
+        require(is_filled | product(shape).equals(0), f"axis {axis} has no element to pick", x[axis])
+    return shape
 
 
 @rule("CumSum CumProd")
