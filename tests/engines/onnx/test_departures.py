@@ -1,14 +1,16 @@
 """Where onnxruntime and the spec part ways, we go with onnxruntime."""
 
 import itertools
+import re
 
 import numpy as np
 import onnxruntime
 import pytest
 from accepted import is_accepted
+from expectations import CASES, assert_holds, rows
 from onnx_text import check, inferred, model
 
-from anftrace import Value
+from anftrace import Value, format_text
 from anftrace.engines import onnx as engine
 
 SAME = 'kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER"'
@@ -101,3 +103,13 @@ def test_a_cache_and_a_mask_of_named_lengths_must_add_up():
     assert is_accepted(report, {"new": 3, "past": 5, "total": 8})
     assert is_accepted(report, {"new": 3, "past": 9, "total": 8})
     assert not is_accepted(report, {"new": 3, "past": 5, "total": 9})
+
+
+RULED = re.compile("pool_|concat_|gridsample_|gqa_|rotary_|sum_|nbits_|mha_|ml_|qlinearconcat_|flatten_")
+
+
+@pytest.mark.parametrize("row", [row for row in rows("runtime") if RULED.match(row.id)])
+def test_a_case_that_a_rule_decides(row):
+    report = engine.check(CASES / "runtime" / row["file"], row.get("inputs"), dims=row.get("dims"))
+    assert_holds(report, {"verdict": "ok", "severity": ["warning"]} if row.get("runs") else row)
+    assert not any(words in format_text(report) for words in row.get("never", ()))
