@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ class _OnnxEngine(Engine):
     suffixes = (".onnx", ".onnxtxt", ".onnxtext")
 
     def open(self, target: Path | ModelProto) -> Job:
-        require("onnx", "onnx")
+        _require("onnx")
         from anftrace.engines.onnx.file.model import load
         from anftrace.engines.onnx.job import OnnxJob
 
@@ -32,6 +33,11 @@ class _OnnxEngine(Engine):
 
 
 ENGINE = _OnnxEngine()
+
+
+def _require(*modules: str) -> None:
+    # Installing the plain onnxruntime over another build would remove that one's providers.
+    require("onnx-no-runtime" if importlib.util.find_spec("onnxruntime") else "onnx", *modules)
 
 
 def check(
@@ -79,7 +85,7 @@ def profile(
 
     Graph optimisation is off by default, since a fused kernel can't always be mapped back to a node.
     """
-    require("onnx", "onnx", "onnxruntime")
+    _require("onnx", "onnxruntime")
     from anftrace.engines.onnx.profiler import profiling
 
     return profiling.profile(

@@ -5,12 +5,15 @@ The text parser of onnx 1.17 knows no node names, so these models have none.
 
 import importlib
 import pkgutil
+import re
+import sys
 
 import onnx
 import pytest
 from expectations import ROOT, is_accepted, only_fault
 from onnx_text import check, model
 
+from anftrace import InputError
 from anftrace.engines import onnx as engine
 
 UNET = ROOT / "samples/unet.onnx"
@@ -63,3 +66,13 @@ def test_the_runtime_is_asked_where_we_have_no_rule():
     text = "main (float[3,3] x) => (float[?,?] y) { y = com.microsoft.Inverse(x) }"
     report = check(text, domains=MICROSOFT)
     assert (report.verdict, str(report.outputs[0].value)) == ("ok", "f32[3,3]")
+
+
+@pytest.mark.parametrize(
+    ("missing", "extra"), [(["onnx"], "[onnx-no-runtime]"), (["onnx", "onnxruntime"], "[onnx]")]
+)
+def test_an_installed_runtime_is_not_to_be_replaced(monkeypatch, missing, extra):
+    for name in missing:
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(InputError, match=re.escape(extra)):
+        engine.check(UNET)
