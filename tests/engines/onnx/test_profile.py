@@ -11,6 +11,7 @@ from slices import read_slices
 from anftrace import InputError, Report
 from anftrace.cli import main
 from anftrace.engines.onnx import profile
+from anftrace.engines.onnx.profiler import running
 from anftrace.telemetry import LogEvent, Source, StatusCode, attach, read_descriptors
 
 UNET = ROOT / "samples/unet.onnx"
@@ -75,12 +76,11 @@ def test_external_weights_are_found(tmp_path):
     assert len(profile(tmp_path / "m.onnx", runs=1).kernels) == 17
 
 
-def test_a_shape_that_differs_from_the_inferred_one_is_flagged():
-    # onnxruntime pads to the same size as if there were no dilation.
-    text = """main (float[1,1,6] x) => (y) {
-      y = AveragePool<kernel_shape = [2], dilations = [2], strides = [2], auto_pad = "SAME_UPPER">(x) }"""
-    fault = only_fault(profile(model(text, 19), runs=1).report)
-    assert fault.message == "the run gave f32[1,1,2], but f32[1,1,3] was inferred"
+def test_a_shape_that_differs_from_the_inferred_one_is_flagged(monkeypatch):
+    # A rule that is known to be wrong gets mended, so the run is given a shorter array than it is told.
+    monkeypatch.setattr(running, "made_up", lambda *_: {"x": np.ones(2, "f")})
+    fault = only_fault(profile(model("main (float[N] x) => (y) { y = Relu(x) }"), ["x=[3]"], runs=1).report)
+    assert fault.message == "the run gave f32[2], but f32[3] was inferred"
 
 
 def test_a_failed_run_gives_the_usual_report_and_an_event_with_its_status(tmp_path):
