@@ -114,6 +114,14 @@ def test_ctc_loss_on_specs(batch, verdict):
     assert check(loss, ["[9,2,5]", "i64[2,3]", f"i64[{batch}]", "i64[2]"]).verdict == verdict
 
 
+@pytest.mark.parametrize(("length", "verdict"), [(3, "ok"), (4, "error")])
+def test_ctc_loss_in_training_uses_the_examples_lengths(length, verdict):
+    def loss(scores, labels, lengths):
+        return functional.ctc_loss(functional.dropout(scores), labels, torch.full((2,), 9), lengths)
+
+    assert check(loss, ["[9,2,5]", torch.ones(2, 3).long(), torch.full((2,), length)]).verdict == verdict
+
+
 def test_packing_by_unknown_lengths_is_no_error():
     rnn = nn.LSTM(4, 6)
 

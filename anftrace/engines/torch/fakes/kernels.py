@@ -79,6 +79,10 @@ class Kernels:
         if reads_data and has_integers and op != "ctc_loss":
             # Integers may be sizes, which no made-up data would fit.
             raise rehearsal.dtype_refusal(op, operation) or error from None
+        if op == "ctc_loss":  # Its lengths may be known, though its scores aren't.
+            integers = [tensor for tensor in tensors_in(operation.leaves) if not tensor.is_floating_point()]
+            if known := self._values.get(integers):
+                rehearsal.with_zeros(operation, dict(zip(map(id, integers), known)))
         refusal, results = rehearsal.rehearse(op, operation)
         if refusal or not results or (reads_data and not op.endswith("loss")):
             raise refusal or error from None
