@@ -23,7 +23,7 @@ def graph(inputs, body, constants=""):
 def why_undecided(proto):
     report = engine.check(proto)
     assert report.verdict == "undecided"
-    [note] = report.diagnostics
+    [note] = [d for d in report.diagnostics if not d.code.startswith("runtime.")]
     return note.message
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx
 import onnx.parser
@@ -27,6 +28,7 @@ class Model:
     path: str | None = None
     text: str | None = None  # of a .onnxtxt file
     saved: float | None = None
+    measured: set[tuple[str, int]] = field(default_factory=set)  # large tensors, by name and size in bytes
 
     def external(self, tensor: onnx.TensorProto) -> Type:
         """The type of a tensor in another file, which is read only if it is tiny. Raises `Clash`."""
@@ -46,7 +48,7 @@ class Model:
             )
         if not os.path.isfile(path):
             raise Clash(f"data file `{name}` is missing from the model's folder", code="data.external")
-        length = _byte_count(tensor)
+        length = byte_count(tensor.data_type, math.prod(tensor.dims))
         if (size := os.path.getsize(path)) < int(offset) + length:
             raise Clash(f"data file `{name}` is cut short: it has {size:,} bytes", code="data.external")
         if not is_small(type_.dtype, type_.shape):
@@ -102,9 +104,14 @@ def _parse(text: str, path: str) -> onnx.ModelProto:
         raise InputError(f"{where}: not valid ONNX text: {lines[-1][:200]}") from None
 
 
-def _byte_count(tensor: onnx.TensorProto) -> int:
-    """At least this many bytes hold the tensor. Types of under a byte are packed."""
-    name = ONNX_NAMES.get(tensor.data_type, "")
+def byte_count(dtype: int, count: int) -> int:
+    """How many bytes hold `count` elements. Types of under a byte are packed."""
+    return (max(count, 0) * bits_of(dtype) + 7) // 8
+
+
+@functools.lru_cache(maxsize=64)
+def bits_of(dtype: int) -> int:
+    """0 for strings, and for what is no dtype."""
+    name = ONNX_NAMES.get(dtype, "")
     width = re.search(r"\d+", name)
-    bits = int(width[0]) if width else {"float": 32, "double": 64, "bool": 8}.get(name, 0)
-    return max(math.prod(tensor.dims), 0) * bits // 8
+    return int(width[0]) if width else {"float": 32, "double": 64, "bool": 8}.get(name, 0)

@@ -21,6 +21,7 @@ from anftrace.engines.onnx.ir.types import (
     to_array,
     to_proto,
 )
+from anftrace.engines.onnx.operators.attributes import check_values
 from anftrace.engines.onnx.operators.op import Known, Op, Output, rule_name
 from anftrace.engines.onnx.operators.runtime import RuntimeSignature
 from anftrace.engines.onnx.operators.schema import Signature
@@ -73,6 +74,7 @@ class Inference:
             signature.check_form(len(inputs), op.output_count, op.attributes)
             bound = signature.bind(inputs)
             outputs = signature.results(op.output_count, inputs, bound, op.attributes)
+            odd_value = check_values(signature, op.attributes, inputs, op.output_count)
             has_dtypes = _has_dtypes(inputs)
             if not has_dtypes:
                 inputs = op.inputs = _with_implied_dtypes(inputs, signature, bound)
@@ -90,7 +92,7 @@ class Inference:
         except Clash as clash:
             clash.code = clash.code or operator_code(signature.name)
             return Outcome(outputs, clash.with_traceback(None))
-        return Outcome(list(map(_merged, outputs, ours)), breach)
+        return Outcome(list(map(_merged, outputs, ours)), breach or odd_value)
 
     def decode(self, encoded: bytes) -> Type:
         type_ = self._decoded.get(encoded)

@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx import AttributeProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from anftrace._support.child import Child, NoAnswer
+from anftrace.engines.onnx.file.skeleton import OPAQUE
 from anftrace.engines.onnx.inference.complaints import in_our_words
 from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, ONNX_NAMES, Outcome, Type, to_array, to_proto
 from anftrace.engines.onnx.operators.runtime import domain_of
@@ -25,8 +26,7 @@ _MOST_ELEMENTS = 1 << 26
 _TENSORS = {f"tensor({name})": number for number, name in ONNX_NAMES.items()}
 # Operands of these dtypes steer a kernel, so with made-up values its answer proves nothing.
 _STEERING = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
-# These, and attributes that hold a graph or a tensor, could make onnxruntime open files that the model names.
-_OPAQUE = ("EPContext", "Snpe")
+# Attributes that hold a graph or a tensor could make onnxruntime open files that the model names.
 _PLAIN = {getattr(AttributeProto, kind + s) for kind in ("INT", "FLOAT", "STRING") for s in ("", "S")}
 _MALFORMED = re.compile(r"\[(Shape|Type)InferenceError\]|Unrecognized attribute")
 _WANTS_MORE = re.compile(r"(?i)known|constant|initializer|static")  # which the whole model may give it
@@ -50,7 +50,7 @@ def probe(
     free = {f"in{i}": t for i, t in enumerate(inputs) if t is not None and to_array(t) is None}
     has_ranks = all(type_.shape is not None for type_ in free.values())
     try:
-        if node.op_type in _OPAQUE or any(attribute.type not in _PLAIN for attribute in node.attribute):
+        if node.op_type in OPAQUE or any(attribute.type not in _PLAIN for attribute in node.attribute):
             raise NoAnswer("what it does is hidden in its attributes")
         trials = [trial for size in _MADE_UP_SIZES if has_ranks and (trial := _trial(free, size)) is not None]
         answer = child.ask({"model": _model(node, inputs, opsets), "trials": trials})
@@ -84,10 +84,16 @@ def probe(
         return Outcome(outputs, Clash(f"operator `{name}` was not checked: {why}", code="undecided.operator"))
 
 
-def _model(node: NodeProto, inputs: Sequence[Type | None], opsets: Mapping[str, int]) -> str:
+def refusal_of(child: Child, model: ModelProto, *, optimized: bool = False) -> str:
+    """Why onnxruntime won't load a model. Empty if it does. Raises `NoAnswer`."""
+    return str(child.ask({"model": _encoded(model), "trials": [], "optimized": optimized}).get("refusal", ""))
+
+
+def one_node(node: NodeProto, inputs: Sequence[Type | None], opsets: Mapping[str, int]) -> ModelProto:
+    """A model of this node alone. Operands whose values are known are stored in it."""
     names = ["" if type_ is None else f"in{index}" for index, type_ in enumerate(inputs)]
     results = [name and f"out{index}" for index, name in enumerate(node.output)]
-    graph = helper.make_graph([], "probe", [], [])
+    graph = helper.make_graph([], "probe", [], [ValueInfoProto(name=name) for name in results if name])
     graph.node.add(op_type=node.op_type, domain=node.domain, input=names, output=results)
     graph.node[0].attribute.extend(node.attribute)
     for name, type_ in zip(names, inputs):
@@ -95,13 +101,21 @@ def _model(node: NodeProto, inputs: Sequence[Type | None], opsets: Mapping[str, 
             graph.initializer.append(numpy_helper.from_array(array, name))
         elif type_ is not None:
             graph.input.add(name=name, type=to_proto(type_))
-    for name in filter(None, results):
-        # onnxruntime shows an unknown rank like a scalar. The length of the shape tells them apart.
-        graph.node.append(helper.make_node("Shape", [name], [f"{name}.shape"]))
-        graph.output.extend([ValueInfoProto(name=name), ValueInfoProto(name=f"{name}.shape")])
     versions = {"": opsets.get("", 17), domain_of(node): opsets[domain_of(node)]}
     imports = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
-    model = helper.make_model(graph, opset_imports=imports, ir_version=10)
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
+
+
+def _model(node: NodeProto, inputs: Sequence[Type | None], opsets: Mapping[str, int]) -> str:
+    model = one_node(node, inputs, opsets)
+    for name in [output.name for output in model.graph.output]:
+        # onnxruntime shows an unknown rank like a scalar. The length of the shape tells them apart.
+        model.graph.node.append(helper.make_node("Shape", [name], [f"{name}.shape"]))
+        model.graph.output.add(name=f"{name}.shape")
+    return _encoded(model)
+
+
+def _encoded(model: ModelProto) -> str:
     return base64.b64encode(model.SerializeToString()).decode()
 
 

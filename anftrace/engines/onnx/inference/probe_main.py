@@ -7,9 +7,10 @@ import numpy as np
 import onnxruntime
 
 
-def answer(model: str, trials: list[dict[str, Any]]) -> dict[str, Any]:
+def answer(model: str, trials: list[dict[str, Any]], optimized: bool = False) -> dict[str, Any]:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.enable_cpu_mem_arena = False
     try:

@@ -13,6 +13,10 @@ from anftrace.engines.onnx.operators.schema import Signature, find_signature
 
 # onnxruntime had these before the standard did, and its optimiser still writes them into old opsets.
 _EARLY = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
+# These are in the default domain, but in no opset of the standard.
+_UNOFFICIAL = """Affine Crop DynamicSlice GRUUnit GivenTensorFill ImageScaler MemcpyFromHost MemcpyToHost
+    ParametricSoftplus Scale ScaledTanh SimplifiedLayerNormalization DisentangledAttention_TRT
+    EfficientNMS_TRT MultilevelCropAndResize_TRT PyramidROIAlign_TRT""".split()  # noqa: SIM905
 
 
 class RuntimeSignature(Signature):
@@ -45,7 +49,7 @@ def domain_of(node: NodeProto) -> str:
 
 def is_missed(node: NodeProto) -> bool:
     """Whether onnxruntime would know this operator, if it were installed."""
-    is_its_own = _is_its_domain(node.domain) or node.op_type in (*_EARLY, "SimplifiedLayerNormalization")
+    is_its_own = _is_its_domain(node.domain) or node.op_type in (*_EARLY, *_UNOFFICIAL)
     return is_its_own and not _schemas()
 
 

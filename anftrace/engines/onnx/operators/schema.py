@@ -14,6 +14,9 @@ from anftrace.shapes import Clash
 
 _TENSORS = {f"tensor({name})": number for number, name in ONNX_NAMES.items()}
 
+_SUCCESSORS = {"Upsample": "Resize", "Scatter": "ScatterElements", "DynamicSlice": "Slice", "Crop": "Slice"}
+_SUCCESSORS |= dict.fromkeys(("TreeEnsembleClassifier", "TreeEnsembleRegressor"), "TreeEnsemble")
+
 
 class Formal(NamedTuple):
     name: str
@@ -29,7 +32,13 @@ class Signature:
     def __init__(self, schema: Any) -> None:
         self.schema = schema
         self.name: str = schema.name
+        self.domain: str = schema.domain
         self.version: int = schema.since_version
+        # onnxruntime still runs the first GroupNormalization.
+        self.is_removed: bool = schema.deprecated and self.name != "GroupNormalization"
+        self.has_body = any(
+            getattr(schema, f"has_{kind}function", False) for kind in ("", "context_dependent_")
+        )
         self.has_rule: bool = getattr(schema, "has_type_and_shape_inference_function", False)
         allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
         self.inputs = [_formal(formal, allowed) for formal in schema.inputs]
@@ -49,6 +58,9 @@ class Signature:
 
     def check_form(self, inputs: int, outputs: int, attributes: Mapping[str, AttributeProto]) -> None:
         """Check how many inputs and outputs a node has, and the names and kinds of its attributes."""
+        if self.is_removed:
+            instead = f"; use {_SUCCESSORS[self.name]}" if self.name in _SUCCESSORS else ""
+            raise Clash(f"{self.name} was removed in opset {self.version}{instead}", code="node.opset")
         if inputs not in self.input_counts:
             raise self._wrong_count("input", inputs, self.input_counts)
         if outputs not in self.output_counts:

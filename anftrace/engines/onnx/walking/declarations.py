@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
 from onnx import GraphProto, ValueInfoProto
 
 from anftrace.engines.onnx.ir.graph import Graph, Instance
-from anftrace.engines.onnx.ir.types import UNKNOWN, Type
+from anftrace.engines.onnx.ir.types import UNKNOWN, Type, from_proto
 from anftrace.shapes import Clash, Dim
 
 # What is still meant to hold. Inputs that fill in open sizes outdate the shapes of values, but not what a
@@ -76,6 +76,19 @@ def _may_share_memory(instance: Instance, declared: Type) -> bool:
     """onnxruntime takes values for equally large if their declared sizes, names too, are all the same."""
     is_spelled_out = declared.shape is not None and None not in declared.shape
     return is_spelled_out and instance.scope.graph.address == ()
+
+
+def contradictions(graph: Graph) -> Iterator[Clash]:
+    """Initializers that don't fit the input whose default they are."""
+    assert isinstance(graph.proto, GraphProto)
+    places = {name: index for index, name in enumerate(graph.inputs)}
+    for name, tensor in graph.initializers:
+        if name in places:
+            declared = from_proto(graph.proto.input[places[name]].type)
+            type_ = Type(tensor.data_type, tuple(tensor.dims))
+            if declared.dtype not in (0, type_.dtype) or shapes_conflict(declared, type_):
+                message = f"input `{name}` is declared as {declared}, but its initializer is {type_}"
+                yield Clash(message, code="declared.initializer")
 
 
 def shapes_conflict(a: Type, b: Type) -> bool:

@@ -13,11 +13,12 @@ from anftrace.shapes import Clash, require
 Place = Instance | Scope | None  # None stands for the model as a whole
 _Severity = Literal["error", "warning", "note"]
 
-# How codes begin: for faults that onnxruntime bears, and for those that it meets only by running a node.
-_TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.")
-_MET_BY_RUNNING = ("shape", "rank", "index")
 # What a later version of an operator may allow.
 _BY_SIGNATURE = ("dtype.unsupported", "node.attribute", "node.arity")
+# How codes begin: for faults that onnxruntime bears (or another build of it may), and for those that it
+# meets only by running a node.
+_TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.", "runtime.")
+_MET_BY_RUNNING = ("shape", "rank", "index", "node.fmod")
 
 
 class Faults:

@@ -17,16 +17,20 @@ from anftrace.engines.onnx.inference.infer import Inference
 from anftrace.engines.onnx.ir.graph import Address, Graph, Instance, Leaf, Scope, Wire
 from anftrace.engines.onnx.ir.types import UNKNOWN, Outcome, Type
 from anftrace.engines.onnx.operators import runtime
+from anftrace.engines.onnx.operators.attributes import check_values
+from anftrace.engines.onnx.operators.kernels import registry
 from anftrace.engines.onnx.operators.op import rule_name
-from anftrace.engines.onnx.operators.schema import Signature, attributes_of, find_signature, newest_opsets
+from anftrace.engines.onnx.operators.schema import Signature, attributes_of, newest_opsets
 from anftrace.engines.onnx.rules import RULES
-from anftrace.engines.onnx.walking import control, functions
-from anftrace.engines.onnx.walking.declarations import Declarations, Trust
+from anftrace.engines.onnx.walking import control, functions, unknown
+from anftrace.engines.onnx.walking.declarations import Declarations, Trust, contradictions
 from anftrace.engines.onnx.walking.faults import Faults
+from anftrace.engines.onnx.walking.installed import Installed
 from anftrace.shapes import Clash, Expression, only_if, operator_code, read_names
 
 # Their outcomes are not remembered, since the key would hold a whole tensor or graph.
 _NOT_REMEMBERED = {"Constant", *control.OPERATORS}
+_NO_ERROR = ("undecided", "spec")
 _MAX_INSTANCES = 3_000_000
 _MAX_HINTED_ERRORS = 50  # each search for a similar name reads all the names
 
@@ -48,6 +52,8 @@ class Walk:
         self.tracer = Tracer(OnnxAdapter(model), name="onnx")
         self.inference = Inference(model.proto.ir_version, child=child)
         self._owns_child = child is None
+        known = registry() if collector else None  # It gives only warnings, which are not counted.
+        self._installed = known and Installed(known, model, self.inference.child, self.faults)
         self.declarations = Declarations(self.inference.decode, trust)
         self._functions = {(f.domain, f.name, f.overload): n for n, f in enumerate(model.proto.functions)}
         self._function_graphs: dict[int, Graph] = {}
@@ -69,6 +75,8 @@ class Walk:
         try:
             self._read_names(inputs)
             scope = Scope(Graph(self.model.proto.graph), functions.imported(self.model.proto.opset_import))
+            if self._installed:
+                self._installed.check_versions(scope.opsets)
             self.evaluate(scope, {leaf.name: (leaf, 0, leaf.type) for leaf in inputs})
             if not keep:
                 scope.release()
@@ -89,6 +97,9 @@ class Walk:
         if len(self.active) > MAX_NESTING or self._instances > _MAX_INSTANCES:
             limits = f"{MAX_NESTING} nested graphs or {_MAX_INSTANCES:,} nodes"
             raise InputError(f"{self.model.path or 'the model'} unfolds past the limit of {limits}")
+        if scope.attributes is None:  # In a function, onnxruntime renames what it inlines.
+            for clash in contradictions(graph):
+                self.faults.report(None, clash)
         self._add_initializers(graph, values)
         values.update(arguments)
         self.active.append(graph)
@@ -214,6 +225,8 @@ class Walk:
                 return self._call(instance, number, signature)
             types = [wire and wire[2] for wire in instance.inputs]
             outcome = outcomes[key] = self.inference.infer(node, types, signature, instance.scope.opsets)
+            if self._installed and (not outcome.fault or str(outcome.fault.code).startswith(_NO_ERROR)):
+                self._installed.check_kernel(instance, signature, outcome.outputs)
         outputs, fault = outcome
         if fault and fault.code == "undecided.operator":
             return self._undecided(instance, fault, outputs)
@@ -232,11 +245,13 @@ class Walk:
             if signature is None:
                 return self._unknown(instance)
             dtypes = _check_operands(instance, signature)
+            if self._installed:
+                self._installed.check_kernel(instance, signature, dtypes)
             if body := functions.defining_body(instance, signature):
                 return functions.call(self, instance, body)
         except Clash as clash:
             return self._failed(instance, clash)
-        message = f"operator `{_full_name(instance)}` has no shape rule, so it was not checked"
+        message = f"operator `{unknown.full_name(instance.node)}` has no shape rule, so it was not checked"
         return self._undecided(instance, Clash(message, code="undecided.operator"), dtypes)
 
     def _signature(self, instance: Instance) -> Signature | None:
@@ -256,25 +271,13 @@ class Walk:
         self.faults.report(None, Clash(message, code="graph.opset"), "add it to the model's opset_import")
 
     def _unknown(self, instance: Instance) -> Sequence[Type]:
-        node, domain = instance.node, runtime.domain_of(instance.node)
-        message, code = (
-            f"operator `{_full_name(instance)}` is unknown, so it was not checked",
-            "undecided.operator",
-        )
-        if runtime.is_missed(node):
-            message = (
-                f"operator `{_full_name(instance)}` can't be checked without onnxruntime, which is missing"
-            )
-        elif domain in newest_opsets() and find_signature(node.op_type, domain, newest_opsets()[domain]):
-            message = (
-                f"{node.op_type} doesn't exist yet in the imported opset {instance.scope.opsets[domain]}"
-            )
-            code = "node.opset"
-        return self._undecided(instance, Clash(message, code=code), [UNKNOWN] * len(node.output))
+        why, help = unknown.explain(instance.node, instance.scope.opsets[runtime.domain_of(instance.node)])
+        return self._undecided(instance, why, [UNKNOWN] * len(instance.node.output), help)
 
-    def _undecided(self, instance: Instance, why: Clash, known: Sequence[Type]) -> Sequence[Type]:
+    def _undecided(
+        self, instance: Instance, why: Clash, known: Sequence[Type], help: str | None = None
+    ) -> Sequence[Type]:
         """Go on with what the model declares, where nothing better is known."""
-        help = "pip install 'anftrace[onnx]'" if runtime.is_missed(instance.node) else None
         self.faults.report(None if why.code == "undecided.operator" else instance, why, help)
         assumed = [self.declarations.assume(instance.scope.graph, name) for name in instance.node.output]
         return [a if k.shape is None and a.is_known else k for k, a in zip(known, assumed)]
@@ -293,9 +296,6 @@ def _check_operands(instance: Instance, signature: Signature) -> list[Type]:
     """Check a node against its signature, which also gives its results' dtypes."""
     node, types = instance.node, [wire and wire[2] for wire in instance.inputs]
     _check_form(node, signature)
-    return signature.results(len(node.output), types, signature.bind(types), attributes_of(node))
-
-
-def _full_name(instance: Instance) -> str:
-    domain = runtime.domain_of(instance.node)
-    return f"{domain}.{instance.node.op_type}" if domain else instance.node.op_type
+    bound, attributes = signature.bind(types), attributes_of(node)
+    check_values(signature, attributes, types, len(node.output))
+    return signature.results(len(node.output), types, bound, attributes)

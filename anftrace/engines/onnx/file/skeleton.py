@@ -1,0 +1,51 @@
+"""A model without its weights, which onnxruntime can load quickly and without opening any file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from anftrace.engines.onnx.ir.types import is_small
+
+# These could make onnxruntime open files that the model names.
+OPAQUE = ("EPContext", "Snpe")
+
+
+def skeleton(model: ModelProto) -> ModelProto | None:
+    """The weights become inputs. None if something else in it refers to a file."""
+    graph = model.graph
+    if graph.sparse_initializer or any(names_a_file(part.node) for part in (graph, *model.functions)):
+        return None
+    bare = GraphProto(name="skeleton", node=graph.node, input=graph.input, output=graph.output)
+    inputs = {info.name for info in graph.input}
+    for tensor in graph.initializer:
+        if tensor.data_location != TensorProto.EXTERNAL and is_small(tensor.data_type, tuple(tensor.dims)):
+            bare.initializer.append(tensor)
+        elif tensor.name not in inputs:
+            bare.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    return ModelProto(
+        ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions, graph=bare
+    )
+
+
+def names_a_file(nodes: Iterable[NodeProto]) -> bool:
+    for node in nodes:
+        if node.op_type in OPAQUE:
+            return True
+        for attribute in node.attribute:
+            if any(tensor.data_location == TensorProto.EXTERNAL for tensor in _tensors(attribute)):
+                return True
+            if any(names_a_file(graph.node) for graph in (attribute.g, *attribute.graphs)):
+                return True
+    return False
+
+
+def _tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
+    yield from (attribute.t, *attribute.tensors)
+    sparse = [attribute.sparse_tensor, *attribute.sparse_tensors]
+    for graph in (attribute.g, *attribute.graphs):
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
