@@ -34,4 +34,4 @@ def test_an_operator_with_no_rule_and_no_body_is_undecided(monkeypatch):
     monkeypatch.delitem(RULES._rules, "Relu")
     report = check("main (float[2] x) => (y) { y = Relu(x) }", opset=1)
     assert report.verdict == "undecided"
-    assert "`Relu` has no shape rule" in report.diagnostics[0].message
+    assert "`Relu` has no shape rule" in report.diagnostics[-1].message

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from anftrace.engines.onnx.ir.types import is_small
-
 # These could make onnxruntime open files that the model names.
 OPAQUE = ("EPContext", "Snpe")
+_MOST_KEPT = 1024  # elements. Shapes and scales stay, since the optimiser reads them.
 
 
 def skeleton(model: ModelProto) -> ModelProto | None:
@@ -20,7 +20,7 @@ def skeleton(model: ModelProto) -> ModelProto | None:
     bare = GraphProto(name="skeleton", node=graph.node, input=graph.input, output=graph.output)
     inputs = {info.name for info in graph.input}
     for tensor in graph.initializer:
-        if tensor.data_location != TensorProto.EXTERNAL and is_small(tensor.data_type, tuple(tensor.dims)):
+        if tensor.data_location != TensorProto.EXTERNAL and math.prod(tensor.dims) <= _MOST_KEPT:
             bare.initializer.append(tensor)
         elif tensor.name not in inputs:
             bare.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from onnx import AttributeProto, TensorProto
 
-from anftrace._support.words import did_you_mean, listed
+from anftrace._support.words import listed
 from anftrace.engines.onnx.ir.types import FLOATS, Type
 from anftrace.engines.onnx.operators.schema import Signature
 from anftrace.shapes import Clash
@@ -72,16 +72,18 @@ _ANY_WORD = {
     "RoiAlign.coordinate_transformation_mode",
     "ScatterElements.reduction",
     "ScatterND.reduction",
-    *(f"{operator}.post_transform" for operator in _SCORED.split()),
-    *(f"{operator}.nodes_modes" for operator in _TREES.split()),
-    "SVMClassifier.kernel_type",
-    "SVMRegressor.kernel_type",
-    "TreeEnsembleRegressor.aggregate_function",
+    "NegativeLogLikelihoodLoss.reduction",
+    "SoftmaxCrossEntropyLoss.reduction",
 }
 _ANY_CASE = {"GRU.activations", "LSTM.activations", "RoiAlign.mode"}
-_NO_LONGER_OR_NOT_YET = {"GridSample.mode"}  # Only for these does it mind which opset a word is from.
+_STRICT_ON_OPSET = {"GridSample.mode"}  # For the rest, it takes the words of any opset.
 
-_POSITIVE = {name: ["clip", "hidden_size"] for name in _RECURRENT.split()} | {
+_MAY_BE_EMPTY = ("auto_pad", "nearest_mode")
+
+_POSITIVE = {
+    "GRU": ["clip", "hidden_size"],
+    "LSTM": ["clip", "hidden_size"],
+    "RNN": ["hidden_size"],
     "LRN": ["alpha", "beta"],
     "Multinomial": ["sample_size"],
     "MaxRoiPool": ["spatial_scale"],
@@ -113,17 +115,16 @@ def check_values(
 
 def _check_word(signature: Signature, key: str, word: str, by_opset: Mapping[int, str]) -> Clash | None:
     allowed = by_opset[max(opset for opset in by_opset if opset <= signature.version)].split()
-    if word in allowed or (key == "auto_pad" and not word):
+    if word in allowed or (key in _MAY_BE_EMPTY and not word):
         return None
     message = f"`{key}` of {signature.name} can't be `{word[:60]}`; it takes {listed(allowed)}"
     full = f"{signature.name}.{key}"
     is_of_another_opset = any(word in words.split() for words in by_opset.values())
     if full in _ANY_CASE and word.lower() in map(str.lower, allowed):
         return None
-    if full in _ANY_WORD or (is_of_another_opset and full not in _NO_LONGER_OR_NOT_YET):
+    if full in _ANY_WORD or (is_of_another_opset and full not in _STRICT_ON_OPSET):
         return Clash(f"{message}; onnxruntime runs it all the same", code="spec.attribute")
-    hint = did_you_mean(word[:60], allowed)
-    raise _wrong(f"{message}; {hint}" if hint else message)
+    raise _wrong(message)
 
 
 def _wrong(message: str) -> Clash:
@@ -156,7 +157,7 @@ def _resize(signature: Signature, attributes: Attributes, *_: object) -> None:
     mode, is_smoothed = _word(attributes, "mode", "nearest"), _number(attributes, "antialias")
     if is_smoothed and mode == "nearest":
         raise _wrong("`antialias` needs the `mode` `linear` or `cubic`, not `nearest`")
-    if _number(attributes, "exclude_outside") == 1 and mode != "cubic" and not is_smoothed:
+    if _number(attributes, "exclude_outside") and mode != "cubic" and not is_smoothed:
         raise _wrong(f"`exclude_outside` needs `antialias` or the `mode` `cubic`, not `{mode}`")
 
 

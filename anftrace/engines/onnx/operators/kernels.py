@@ -55,10 +55,10 @@ def providers(signature: Signature, inputs: Sequence[Type | None], outputs: Sequ
     formals = [*map(signature.input, range(len(inputs))), *map(signature.output, range(len(outputs)))]
     given = [(f, t) for f, t in zip(formals, (*inputs, *outputs)) if t is not None and t.is_known]
     exact = [(formal.variable or formal.name, spelling(type_)) for formal, type_ in given]
-    # onnxruntime casts around a node by itself, where only the kernel for f32 exists.
-    widened = [
-        (key, "tensor(float)" if text == spelling(Type(TensorProto.FLOAT16)) else text) for key, text in exact
-    ]
+    # onnxruntime casts operands of f16 by itself, where only the kernel for f32 exists.
+    widened = exact
+    if any(type_ and type_.dtype == TensorProto.FLOAT16 for type_ in inputs):
+        widened = [(key, "tensor(float)" if text == "tensor(float16)" else text) for key, text in exact]
     return {
         kernel.provider
         for kernel in kernels_of(signature)

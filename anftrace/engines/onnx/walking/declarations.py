@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
@@ -79,8 +80,12 @@ def _may_share_memory(instance: Instance, declared: Type) -> bool:
 
 
 def contradictions(graph: Graph) -> Iterator[Clash]:
-    """Initializers that don't fit the input whose default they are."""
+    """Names that are given twice, and initializers that don't fit the input whose default they are."""
     assert isinstance(graph.proto, GraphProto)
+    for noun, names in (("inputs", graph.inputs), ("nodes", [entry[1].name for entry in graph.nodes])):
+        if len({*names, ""}) - 1 < len(names) - names.count(""):
+            name, count = Counter(filter(None, names)).most_common(1)[0]
+            yield Clash(f"{count} {noun} are named `{name}`; each needs a name of its own", code="graph.name")
     places = {name: index for index, name in enumerate(graph.inputs)}
     for name, tensor in graph.initializers:
         if name in places:

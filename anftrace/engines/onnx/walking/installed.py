@@ -1,13 +1,15 @@
-"""What the installed onnxruntime won't load though the spec allows it. Another one may, so these are warnings.
+"""What the installed onnxruntime won't load though the spec allows it. Another may, so these are warnings.
 
 Its list of kernels clears a healthy model. Only what that leaves in doubt goes to its loader, in the child.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from onnx import ModelProto, TensorProto, helper
 
@@ -20,7 +22,7 @@ from anftrace.engines.onnx.ir.graph import DEFINITION, Instance
 from anftrace.engines.onnx.ir.types import DTYPE_NAMES, DTYPE_NUMBERS, Type, to_value
 from anftrace.engines.onnx.operators.kernels import CPU, Registry, kernels_of, providers
 from anftrace.engines.onnx.operators.runtime import domain_of, signature_named
-from anftrace.engines.onnx.operators.schema import Signature, newest_opsets
+from anftrace.engines.onnx.operators.schema import Signature
 from anftrace.engines.onnx.walking.faults import Faults
 from anftrace.shapes import Clash
 
@@ -32,18 +34,28 @@ _FOR_FLOATS = [DTYPE_NUMBERS[name] for name in ("f32", "f64")]
 _FOR_INTEGERS = [DTYPE_NUMBERS[name] for name in ("i64", "i32", "u8", "i8", "f64", "f32")]
 # With these, the bodies of the operators that onnxruntime expands have all their kernels.
 _USUAL = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT64)
-_cleared: set[Hashable] = set()  # signatures with dtypes. The installed kernels never change.
+# Attributes that kernels are known to refuse: the name, the test of its value, what to call it, and help.
+_Limit = tuple[str, Callable[[float | None], bool], str, str]
+_RECURRENT: list[_Limit] = [
+    ("layout", bool, "with `layout` = 1", "use `layout` = 0, and transpose the batch to axis 1"),
+    ("hidden_size", lambda size: size is None, "without `hidden_size`", "set it to the last size of `R`"),
+]
+_LIMITS = dict.fromkeys(("RNN", "GRU", "LSTM"), _RECURRENT)
+# The installed onnxruntime never changes, and these spare later checks from starting the child.
+_cleared: set[Hashable] = set()  # signatures, with dtypes for which they have a kernel
+_answers: dict[Hashable, str] = {}
 
 
 class Installed:
     def __init__(self, known: Registry, model: Model, child: Child, faults: Faults) -> None:
         self._known, self._model, self._child, self._faults = known, model, child, faults
         self._judged: set[Hashable] = set()
+        self._is_too_new = False
 
     def check_versions(self, opsets: Mapping[str, int]) -> None:
         for domain, version in opsets.items():
             sure = self._known.newest_opsets.get(domain)
-            if sure and version > sure and domain in newest_opsets():
+            if sure and version > sure:
                 self._check_version(domain, version, sure)
         opset = self._known.newest_opsets[""]
         sure = max(ir for first, ir in _IR_OF_OPSET.items() if first <= opset)
@@ -55,6 +67,7 @@ class Installed:
         tried = range(min(version, sure + _MOST_VERSIONS_AHEAD), 0, -1)
         newest = next((v for v in tried if self._refusal(_trivial(domain, v)) == ""), version)
         if newest < version:
+            self._is_too_new |= domain is not None
             kind = "IR version" if domain is None else f"`{domain}` opset" if domain else "opset"
             message = f"{self._known.runtime} won't load {kind} {version}, on {CPU} or any other"
             advice = (
@@ -71,6 +84,8 @@ class Installed:
         return [n for n in used if signature_named(n, domain, new) and not signature_named(n, domain, old)]
 
     def check_kernel(self, instance: Instance, signature: Signature, outputs: Sequence[Type]) -> None:
+        if signature.name in _LIMITS:
+            self._check_limits(instance, signature)
         parts: list[Hashable] = [signature]
         for wire in instance.inputs:
             parts.append(wire and (wire[2].container or wire[2].dtype))
@@ -85,8 +100,26 @@ class Installed:
             _cleared.add(key)
             return
         self._judged.add(key)
+        if not signature.has_body and signature.has_rule:  # Only the dtypes matter.
+            inputs = [type_ and Type(type_.dtype, container=type_.container) for type_ in inputs]
         if "NOT_IMPLEMENTED" in (self._refusal_of_node(instance, inputs) or "") and not self._loads_anyway:
             self._report_kernel(instance, signature, inputs, outputs, others)
+
+    def _check_limits(self, instance: Instance, signature: Signature) -> None:
+        attributes = {a.name: a.i or a.f for a in instance.node.attribute}
+        for name, is_doubtful, what, advice in _LIMITS[signature.name]:
+            if not signature.domain and is_doubtful(attributes.get(name)):
+                refusal = self._refusal_of_node(instance, [wire and wire[2] for wire in instance.inputs])
+                if name in (refusal or "") and not self._loads_anyway:
+                    message = f"{self._known.runtime} won't load {signature.name} {what} on {CPU}"
+                    self._faults.report(instance, Clash(message, code="runtime.attribute"), advice)
+
+    def report_unknown(self, instance: Instance) -> None:
+        """An operator of its own domain, which a newer one may have."""
+        if instance.node.domain == "com.microsoft":
+            message = f"{self._known.runtime} has no operator `com.microsoft.{instance.node.op_type}`"
+            advice = "use the onnxruntime that the model was made for"
+            self._faults.report(None, Clash(message, code="runtime.operator"), advice)
 
     def _report_kernel(
         self,
@@ -97,7 +130,7 @@ class Installed:
         others: set[str],
     ) -> None:
         taken, given = _dtypes(inputs), _dtypes(outputs)
-        types = " and ".join(taken) + (f" giving {' and '.join(given)}" if set(given) - set(taken) else "")
+        types = ", ".join(taken) + (f" giving {', '.join(given)}" if set(given) - set(taken) else "")
         opset = instance.scope.opsets[signature.domain]
         message = (
             f"{self._known.runtime} has no {CPU} kernel for {signature.name} "
@@ -112,10 +145,10 @@ class Installed:
         newest = self._known.newest_opsets.get(signature.domain, 1)
         for version in sorted(range(1, newest + 1), key=lambda v: (v < opset, abs(v - opset))):
             other = signature_named(signature.name, signature.domain, version)
-            if other and len(inputs) in other.input_counts and len(outputs) in other.output_counts:
-                if _allows(other, inputs) and CPU in providers(other, inputs, outputs):
-                    ways.append(f"export with opset {version}, which has the kernel")
-                    break
+            fits = other and len(outputs) in other.output_counts and _allows(other, inputs)
+            if other and fits and CPU in providers(other, inputs, outputs):
+                ways.append(f"export with opset {version}, which has the kernel")
+                break
         ways += [f"run it on {provider}" for provider in sorted(others)]
         clash = Clash(message, *((index, "dtype") for index in changed[:4]), code="runtime.kernel")
         self._faults.report(instance, clash, ", or ".join(ways) or None)
@@ -124,23 +157,29 @@ class Installed:
     def _loads_anyway(self) -> bool:
         """Its optimiser drops some nodes before it looks for kernels, as in a branch that is never taken."""
         proto = self._model.proto
+        nodes = proto.graph.node
+        if len(nodes) > _MOST_SKELETON_NODES or (len(nodes) == 1 and nodes[0].op_type != "If"):
+            return False
         try:
-            bare = skeleton(proto) if len(proto.graph.node) <= _MOST_SKELETON_NODES else None
+            bare = skeleton(proto)
         except (TypeError, ValueError):  # A name isn't text.
             return False
         return bare is not None and self._refusal(bare, optimized=True) == ""
 
     def _refusal_of_node(self, instance: Instance, inputs: Sequence[Type | None]) -> str | None:
-        if names_a_file([instance.node]) or not all(type_ is None or type_.is_known for type_ in inputs):
+        if self._is_too_new or names_a_file([instance.node]):
+            return None
+        if not all(type_ is None or type_.is_known for type_ in inputs):
             return None
         return self._refusal(one_node(instance.node, inputs, instance.scope.opsets))
 
     def _refusal(self, model: ModelProto, *, optimized: bool = False) -> str | None:
         """Empty if it loads, and None if there is no telling."""
-        try:
-            return refusal_of(self._child, model, optimized=optimized)
-        except NoAnswer:
-            return None
+        question = hashlib.sha256(model.SerializeToString()).digest(), optimized
+        if question not in _answers:
+            with contextlib.suppress(NoAnswer):
+                _answers[question] = refusal_of(self._child, model, optimized=optimized)
+        return _answers.get(question)
 
 
 def _trivial(domain: str | None, version: int) -> ModelProto:
@@ -166,6 +205,8 @@ def _dtypes(types: Sequence[Type | None]) -> list[str]:
 
 
 def _allows(signature: Signature, inputs: Sequence[Type | None]) -> bool:
+    if signature.is_removed or len(inputs) not in signature.input_counts:
+        return False
     try:
         signature.bind(inputs)
     except Clash:

@@ -271,6 +271,8 @@ class Walk:
         self.faults.report(None, Clash(message, code="graph.opset"), "add it to the model's opset_import")
 
     def _unknown(self, instance: Instance) -> Sequence[Type]:
+        if self._installed:
+            self._installed.report_unknown(instance)
         why, help = unknown.explain(instance.node, instance.scope.opsets[runtime.domain_of(instance.node)])
         return self._undecided(instance, why, [UNKNOWN] * len(instance.node.output), help)
 
