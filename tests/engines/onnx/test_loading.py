@@ -64,10 +64,10 @@ def test_the_cases(name, code):
     ],
 )
 def test_a_missing_kernel_names_the_runtime_and_a_cast_that_works(text):
-    fault = refused(model(text.format("double", "double")), "warning", "runtime.kernel")
+    fault = refused(model(text.format("double", "double"), 17), "warning", "runtime.kernel")
     assert f"onnxruntime {onnxruntime.__version__} has no CPUExecutionProvider kernel" in fault.message
     assert fault.help == "cast `x` to f32"
-    assert loads(model(text.format("float", "float")))
+    assert loads(model(text.format("float", "float"), 17))
 
 
 def test_several_operands_may_need_a_cast():
@@ -140,7 +140,7 @@ def test_an_operator_that_a_newer_runtime_may_have_is_no_error():
     [
         ("Upsample(x, s)", 10, "node.opset"),
         ("ImageScaler(x)", 10, "node.opset"),
-        ('Resize<mode="cubic", nearest_mode="round">(x, , s)', 18, "node.attribute"),
+        ('Resize<nearest_mode="round">(x, , s)', 18, "node.attribute"),
         ("Resize<antialias=1>(x, , s)", 18, "node.attribute"),
         ("Resize<exclude_outside=1>(x, , s)", 18, "node.attribute"),
         ('GridSample<mode="linear">(x, x)', 16, "node.attribute"),

@@ -15,7 +15,8 @@ _MOST_KEPT = 1024  # elements. Shapes and scales stay, since the optimiser reads
 def skeleton(model: ModelProto) -> ModelProto | None:
     """The weights become inputs. None if something else in it refers to a file."""
     graph = model.graph
-    if graph.sparse_initializer or any(names_a_file(part.node) for part in (graph, *model.functions)):
+    bodies = [graph.node, *(function.node for function in model.functions)]
+    if graph.sparse_initializer or any(map(names_a_file, bodies)):
         return None
     bare = GraphProto(name="skeleton", node=graph.node, input=graph.input, output=graph.output)
     inputs = {info.name for info in graph.input}

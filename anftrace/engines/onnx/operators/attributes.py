@@ -99,7 +99,8 @@ def check_values(
         return None
     breach = None
     for key, by_opset in WORDS.get(name, {}).items():
-        if attribute := attributes.get(key):
+        is_read = key != "nearest_mode" or _word(attributes, "mode", "nearest") == "nearest"
+        if is_read and (attribute := attributes.get(key)):
             words = attribute.strings[:] if attribute.type == AttributeProto.STRINGS else [attribute.s]
             if name == "RNN" and _word(attributes, "direction", "") != "bidirectional":
                 del words[1:]  # A second activation is for the way back.
