@@ -225,6 +225,8 @@ def test_an_initializer_must_fit_its_input(declared):
 @pytest.mark.parametrize(
     "text",
     [
+        """g (bool c, float[2] x) => (y) { y = If<else_branch = e () => (q) { q = Relu(x) },
+            then_branch = t () => (p) { [a] o = Relu(x) [a] p = Relu(o) }>(c) }""",
         "g (float[2] x, float[2] x) => (y) { y = Relu(x) }",
         "g (float[2] x) => (y) { [a] z = Relu(x) [a] y = Relu(z) }",
     ],
