@@ -77,10 +77,9 @@ def _profile(
         given = dict(zip(bound, given.values()))
     specs = _concrete(job, bound)
     checked = check(job, inputs, dims=dims)
-    # These would have onnxruntime read what it must not, or can't be inlined.
-    if any(
-        d.severity == "error" and d.code.startswith(("data.", "graph.", "node.")) for d in checked.diagnostics
-    ):
+    # These would have onnxruntime read what it must not, or can't be inlined. Repeated names are replaced.
+    codes = {d.code for d in checked.diagnostics if d.severity == "error"} - {"graph.name"}
+    if any(code.startswith(("data.", "graph.", "node.")) for code in codes):
         return Profile(checked)
     model = running.prepared(job.model)
     if job.overridden(specs):
