@@ -83,6 +83,11 @@ def test_an_opset_that_has_the_kernel_is_named():
     assert loads(model(text, 7))
 
 
+def test_a_body_that_cannot_take_the_dtype():
+    proto = model("g (bfloat16[2,3] x, int64[2] labels) => (y) { y = SoftmaxCrossEntropyLoss(x, labels) }")
+    assert refused(proto, "warning", "runtime.kernel").help == "cast `x` to f32"
+
+
 def test_a_kernel_for_a_result_counts_too():
     refused(model("g () => (y) { y = RandomNormal<dtype=10, shape=[2]>() }"), "warning", "runtime.kernel")
 

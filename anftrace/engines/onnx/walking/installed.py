@@ -102,7 +102,10 @@ class Installed:
         self._judged.add(key)
         if not signature.has_body and signature.has_rule:  # Only the dtypes matter.
             inputs = [type_ and Type(type_.dtype, container=type_.container) for type_ in inputs]
-        if "NOT_IMPLEMENTED" in (self._refusal_of_node(instance, inputs) or "") and not self._loads_anyway:
+        refusal = self._refusal_of_node(instance, inputs) or ""
+        # A body may use an operator that doesn't even take the dtype.
+        is_lacking = "NOT_IMPLEMENTED" in refusal or (signature.has_body and "Type Error" in refusal)
+        if is_lacking and not self._loads_anyway:
             self._report_kernel(instance, signature, inputs, outputs, others)
 
     def _check_limits(self, instance: Instance, signature: Signature) -> None:
