@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Dim = int | str | None
 Kind = Literal["tensor", "tuple", "sequence", "opaque"]
@@ -24,6 +24,7 @@ _SHORT_NAMES = {
     **{f"uint{bits}": f"u{bits}" for bits in (2, 4, 8, 16, 32, 64)},
     **{f"complex{bits}": f"c{bits}" for bits in (32, 64, 128)},
 }
+_PYTHON_DTYPES: dict[type, str] = {float: "f64", int: "i64", complex: "c128"}
 
 
 class Symbolic:
@@ -47,7 +48,7 @@ class Value:
     """A tensor's dtype and shape, or a tuple, sequence or opaque value.
 
     A size is a number, a symbol, or None where it is unknown. No shape means an unknown rank, and the
-    dtype "?" an unknown dtype. Long dtype names are shortened: "float32" becomes "f32".
+    dtype "?" an unknown dtype. Long dtype names are shortened: "float32" and `numpy.float32` become "f32".
     """
 
     dtype: str
@@ -57,13 +58,13 @@ class Value:
 
     def __init__(
         self,
-        dtype: str,
+        dtype: object,
         shape: Iterable[Dim | Symbolic] | None = None,
         *,
         kind: Kind = "tensor",
         items: Iterable[Value] = (),
     ) -> None:
-        dtype = str(dtype)
+        dtype = dtype if type(dtype) is str else _dtype_name(dtype)
         object.__setattr__(self, "dtype", _SHORT_NAMES.get(dtype, dtype) if kind == "tensor" else dtype)
         object.__setattr__(self, "shape", None if shape is None else tuple(map(_as_dim, shape)))
         object.__setattr__(self, "kind", kind)
@@ -117,10 +118,24 @@ class Value:
         return f"Value({self})"
 
 
-def _as_dim(dim: Dim | Symbolic) -> Dim:
-    if dim is None or isinstance(dim, str):
+def _dtype_name(dtype: Any) -> str:
+    """Of NumPy's dtypes and scalar types, PyTorch's dtypes, or Python's `float`, as NumPy reads that."""
+    if isinstance(dtype, type):
+        return _PYTHON_DTYPES.get(dtype) or dtype.__name__.rstrip("_")
+    if getattr(dtype, "kind", None) in ("U", "S", "T"):
+        return "str"
+    is_numpys = hasattr(dtype, "byteorder")
+    return str(dtype.name if is_numpys else dtype).removeprefix("torch.")
+
+
+def _as_dim(dim: Any) -> Dim:
+    if type(dim) is int or dim is None or isinstance(dim, str):
         return dim
-    return SizeText.of(dim) if isinstance(dim, Symbolic) else operator.index(dim)
+    if isinstance(dim, Symbolic):
+        return SizeText.of(dim)
+    if not hasattr(dim, "__index__") and hasattr(dim, "__int__") and int(dim) == dim:
+        return int(dim)
+    return int(operator.index(dim))
 
 
 def _parse_dim(text: str) -> Dim:

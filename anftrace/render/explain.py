@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, TextIO, TypeVar, cast
+from typing import Any, Self, TextIO, TypeVar, cast, overload
 
 from anftrace.info.text import message_of
 from anftrace.render.files import dump as dump_report
@@ -25,7 +25,17 @@ class explain:
     With `dump`, the report is written to that file too. An error from outside any frame passes untouched.
     """
 
-    def __init__(self, *, dump: str | os.PathLike[str] | None = None) -> None:
+    @overload
+    def __new__(cls, function: _Function, /) -> _Function: ...  # type: ignore[misc]
+    @overload
+    def __new__(cls, /, *, dump: str | os.PathLike[str] | None = None) -> Self: ...
+    def __new__(cls, function: Any = None, /, *, dump: str | os.PathLike[str] | None = None) -> Any:
+        """A bare `@explain` gives the wrapped function."""
+        if function is not None and not callable(function):
+            raise TypeError("explain takes a function to decorate; name a file with dump=")
+        return super().__new__(cls) if function is None else cls(dump=dump)(function)
+
+    def __init__(self, *_: Any, dump: str | os.PathLike[str] | None = None) -> None:
         self._path = dump
 
     def __enter__(self) -> None:

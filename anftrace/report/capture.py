@@ -16,7 +16,7 @@ from anftrace.report.records import SEVERITIES, Diagnostic, Remark, Severity
 from anftrace.report.report import Report
 from anftrace.tracing.observers import notify
 from anftrace.tracing.stack import stack
-from anftrace.tracing.trail import Blame, Trail, ensure_trail
+from anftrace.tracing.trail import Blame, Trail, as_blame, ensure_trail
 
 # Reading a graph costs time in its size, so only the first few diagnostics of a severity get one.
 _MAX_DRAWN = 8
@@ -63,7 +63,7 @@ class Collector:
         """
         if severity not in self._counts:
             raise ValueError(f'severity is "error", "warning" or "note", not {severity!r}')
-        said = Trail(code=code, blame=tuple(blame), help=help)
+        said = Trail(code=code, blame=as_blame(blame), help=help)
         if isinstance(error_or_message, BaseException):
             found = [
                 diagnose_error(layers, severity, said, draw=self._count(severity) <= _MAX_DRAWN)
@@ -73,7 +73,7 @@ class Collector:
             message = shorten(str(error_or_message), LONGEST_MESSAGE)
             bare = Diagnostic(severity, code or "inference", message, help)
             found = [diagnose(bare, stack(), said.blame, draw=self._count(severity) <= _MAX_DRAWN)]
-        notes = (notes,) if isinstance(notes, str) else tuple(notes)
+        notes = (notes,) if isinstance(notes, str) else tuple(notes or ())
         plain = tuple(note for note in notes if not isinstance(note, tuple))
         remarks = tuple(Remark(note[0], pin(note[1])) for note in notes if isinstance(note, tuple))
         for diagnostic in found:

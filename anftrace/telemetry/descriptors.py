@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 from anftrace.info.errors import InputError
+from anftrace.info.text import printable
 from anftrace.info.value import Value
 from anftrace.render.files import write_atomically
 
@@ -17,6 +19,7 @@ Table = Literal["1.0", "2.10"]
 _MAX_BYTES = 1 << 30
 _NUMBER = "(?:0|[1-9][0-9]{0,19})"
 _NAME = r"[^ \r\n]+"
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _IDS = {"bool": 27, "i8": 29, "i16": 30, "i32": 31, "i64": 32, "u8": 34, "u16": 35, "u32": 36, "u64": 37}
 _IDS |= {"f16": 39, "f32": 40, "f64": 41}
 _TABLES = {"1.0": _IDS, "2.10": {dtype: number + 3 for dtype, number in _IDS.items()}}
@@ -135,6 +138,25 @@ Record = TaskRecord | GraphRecord | PointRecord | TaskStreamRecord
 _KINDS: tuple[type[Record], ...] = (TaskRecord, GraphRecord, PointRecord, TaskStreamRecord)
 
 
+def field_names(names: Iterable[str]) -> dict[str, str]:
+    """Each name as a field: without white space or control characters, and still unlike all the others."""
+    names = list(dict.fromkeys(names))
+    fields = {name: name for name in names if name and _as_field(name) == name}
+    taken, counts = set(fields), Counter[str]()
+    for name in names:
+        if name not in fields:
+            field = stem = _as_field(name) or "_"
+            while field in taken:
+                counts[stem] += 1
+                field = f"{stem}~{counts[stem] + 1}"
+            taken.add(fields.setdefault(name, field))
+    return fields
+
+
+def _as_field(name: str) -> str:
+    return printable(re.sub(r"\s", "_", name))
+
+
 def read_descriptors(path: str | os.PathLike[str]) -> list[Record]:
     """The records of one file, whose name says their kind. Raises `InputError` with a bad line's number."""
     file = Path(path)
@@ -150,9 +172,9 @@ def read_descriptors(path: str | os.PathLike[str]) -> list[Record]:
     except OSError as error:
         raise InputError(f"can't read {file}: {error.strerror}") from None
     records = []
-    for number, line in enumerate(text.removesuffix("\n").split("\n") if text else (), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         try:
-            records.append(kind.parse(line))
+            records += [kind.parse(line.rstrip(" \t"))] if line.strip(" \t") else []
         except ValueError as error:
             raise InputError(f"{file}: line {number} is malformed: {error}") from None
     return records
@@ -166,7 +188,8 @@ def write_descriptors(folder: str | os.PathLike[str], records: Iterable[Record],
             record.parse(str(record))
         except ValueError as error:
             raise ValueError(f"{record!r} can't be written: {error}") from None
-        texts.setdefault(record.KIND, []).append(f"{record}\n")
+        line = _CONTROL.sub(lambda found: printable(found[0]), str(record))
+        texts.setdefault(record.KIND, []).append(f"{line}\n")
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:

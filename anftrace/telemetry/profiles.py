@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -146,7 +145,8 @@ class Profile:
         for task, event in enumerate(sorted(ran, key=lambda event: (event.timestamp, -event.duration))):
             tasks.setdefault(event.name, []).append((streams.setdefault(event.thread_id, len(streams)), task))
         kernels = {kernel.name: kernel for kernel in self.kernels}
-        names = {name: re.sub(r"\s", "_", name) for name in tasks}
+        names = descriptors.field_names(tasks)
+        operators = descriptors.field_names(kernel.operator for kernel in self.kernels)
         records: list[descriptors.Record] = []
         for key, ((stream, task), *_) in tasks.items():
             name, kernel = names[key], kernels[key]
@@ -155,7 +155,7 @@ class Profile:
                 for values in (kernel.inputs, kernel.outputs)
             )
             records.append(descriptors.TaskRecord(name, self.threads, task, stream))
-            records.append(descriptors.GraphRecord(name, kernel.operator, inputs, outputs))
+            records.append(descriptors.GraphRecord(name, operators[kernel.operator], inputs, outputs))
             records.append(descriptors.TaskStreamRecord(name, tuple(tasks[key])))
         if tasks:
             ends = next(iter(tasks)), max(tasks, key=lambda key: tasks[key][-1][1])

@@ -75,6 +75,9 @@ class _Attempt(Frame):
         _unwind(self, error)
 
 
+_FRAMES = (Frame, _Evaluator, _Attempt)
+
+
 class Tracer:
     """An engine's hooks. All tracers share the stack, and `adapter` is asked only when a report is made."""
 
@@ -122,7 +125,9 @@ class Tracer:
             frame = top
             while frame is not None and frame.tracer is not self:
                 frame = frame.parent
-        if error is None:
+        elif frame is not top and type(frame) not in _FRAMES:
+            frame = self._entered_with(frame)
+        if error is None or not isinstance(error, BaseException):
             error = current_exception()
             if frame is not None and error is frame._handled:
                 if frame is top and not frame_watchers and type(frame) is not _Attempt:
@@ -132,6 +137,10 @@ class Tracer:
                         pass
                 error = None
         _unwind(frame, error)
+
+    def _entered_with(self, obj: object) -> Frame | None:
+        """`leave(node)` is an easy slip, and must not raise an error in place of the engine's."""
+        return next((f for f in _frames_above(None) or () if f.tracer is self and f.obj is obj), None)
 
 
 def _unwind(frame: Frame | None, error: BaseException | None) -> None:
@@ -219,6 +228,10 @@ def resume(frame: Frame) -> _Stay:
 
     A generator shares its caller's stack, so it should leave its frame before it first yields.
     """
+    if type(frame) not in _FRAMES:
+        if current_exception() is None:
+            warnings.warn("resume takes a frame; the stack stays as it is", TraceWarning, stacklevel=2)
+        return _Stay(_get_top(), reentered=False)
     return _Stay(frame, reentered=True)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from anftrace.info.text import name_of
 from anftrace.tracing.adapter import Facet
 
 if TYPE_CHECKING:
@@ -57,10 +58,20 @@ def annotate(
 
     Where the fault lies elsewhere than the error was raised, `diagnostic`, from a `Collector`, is its report.
     """
+    if not isinstance(error, BaseException):  # such as an error's class, which `raise` takes as well
+        return error
     trail = ensure_trail(error)
     if diagnostic is not None:
         trail.diagnostic, trail.announced = diagnostic, True
-    trail.code = code or trail.code
-    trail.blame = tuple(blame) or trail.blame
-    trail.help = help or trail.help
+    trail.code = trail.code if code is None else name_of(code) or trail.code
+    trail.blame = as_blame(blame) or trail.blame
+    trail.help = trail.help if help is None else name_of(help) or trail.help
     return error
+
+
+def as_blame(blame: Any) -> tuple[Blame, ...]:
+    """Of whatever an engine gives. An error here would hide the real one, so the report complains instead."""
+    try:
+        return () if blame is None else tuple(blame)
+    except Exception:
+        return (blame,)

@@ -83,7 +83,7 @@ def test_a_dump_that_fails_does_not_replace_the_error(tmp_path):
 
 def test_a_report_that_cannot_be_made_does_not_replace_the_error(error):
     with pytest.raises(TypeError) as caught, explain():
-        raise annotate(error, help=object())
+        raise annotate(error, diagnostic=object())
     assert caught.value is error
     assert error.__notes__[0].startswith("anftrace: ")
 

@@ -1,7 +1,10 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from anftrace import InputError, Value
 from anftrace.telemetry import PointRecord, TensorRecord, read_descriptors, write_descriptors
+from anftrace.telemetry.descriptors import field_names
 
 GRAPH = (
     'op_name:net/Mul-op2 op_type:Mul input_id:0 input_format:FRACTAL_NZ input_data_type:39 input_shape:"2,3"'
@@ -55,3 +58,23 @@ def test_a_name_with_a_space_is_not_written(tmp_path):
     with pytest.raises(ValueError, match="can't be written"):
         write_descriptors(tmp_path, [PointRecord(1, "two words")])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_blank_lines_and_trailing_spaces_pass(tmp_path, kind):
+    (tmp_path / kind).write_text(FILES[kind])
+    clean = read_descriptors(tmp_path / kind)
+    (tmp_path / kind).write_bytes((FILES[kind].replace("\n", " \r\n") + "\r\n \n").encode())
+    assert read_descriptors(tmp_path / kind) == clean
+
+
+def test_a_control_character_is_written_as_its_escape(tmp_path):
+    write_descriptors(tmp_path, [PointRecord(1, "red\x1b[31m")])
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["1 red\\x1b[31m\n"]
+
+
+@given(st.lists(st.text("a_ ~2\t\x1b\\x1b", max_size=4), unique=True))
+def test_names_stay_apart_and_printable(names):
+    fields = field_names(names)
+    assert len(set(fields.values())) == len(names)
+    assert all(field.isprintable() and field and " " not in field for field in fields.values())

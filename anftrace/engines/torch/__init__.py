@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, overload
 
 from anftrace import Report, checking
 from anftrace._support.arrays import Data
@@ -14,7 +14,7 @@ from anftrace._support.python_files import is_python_target, split_target
 from anftrace.checking import Engine, Inputs, Job
 
 if TYPE_CHECKING:
-    from anftrace.engines.torch.eager.tracing import Trace
+    from anftrace.engines.torch.eager.tracing import Function, Trace
 
 __all__ = ["check", "snapshot", "trace"]
 
@@ -79,9 +79,13 @@ def snapshot(
     return checking.snapshot(target, inputs, around=around, dims=dims, engine=ENGINE, args=args)
 
 
-def trace(*, dump: Path | None = None) -> Trace:
+@overload
+def trace(function: Function, /) -> Function: ...
+@overload
+def trace(*, dump: Path | None = None) -> Trace: ...
+def trace(function: Any = None, /, *, dump: Path | None = None) -> Any:
     """A `with` block or decorator for eager code. An error that escapes carries the report as a note."""
     require("torch", "torch")
     from anftrace.engines.torch.eager.tracing import Trace
 
-    return Trace(dump)
+    return Trace(dump) if function is None else Trace(dump)(function)

@@ -104,7 +104,7 @@ VALID = [
     (f"{ML}SVMRegressor<{SVM}, coefficients={SIX}>", "f32[4,6]", 1),
     (
         f"{ML}SVMRegressor<{SVM}, n_supports=1, support_vectors={SIX}, coefficients=[1.]>",
-        "f32[4,3]",
+        "f32[4,6]",
         1,
     ),
     (

@@ -19,4 +19,6 @@ def classification_loss(op: Op) -> tuple[Shape, Shape]:
         if label.value not in (None, op.attr("ignore_index")):
             message = f"label {label} is out of range for {classes} classes"
             require((label < classes) & (label + classes >= 0), message, label, classes, code="index.range")
-    return each if op.choice("reduction", "mean", "sum", "none") == "none" else [], scores
+    with op.tolerated():
+        op.choice("reduction", "mean", "sum", "none")
+    return each if op.attr("reduction") in ("none", b"none") else [], scores
