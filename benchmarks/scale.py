@@ -1,4 +1,4 @@
-"""How time and memory grow: a fault at the end of a long ONNX graph, and a very deep stack."""
+"""How time and memory grow: a fault at the end of a long ONNX graph, many faults, and a very deep stack."""
 
 import subprocess
 import sys
@@ -46,6 +46,32 @@ def long_graphs(folder: Path) -> None:
         print(f"  time {found[1][0] / found[0][0]:.1f}x, memory {found[1][1] / found[0][1]:.1f}x")
 
 
+def many_faults(count: int, *, along_a_chain: bool) -> float:
+    """The processor time of a check, its text and its JSON."""
+    import onnx.parser
+
+    from anftrace.engines.onnx import check
+
+    inputs = "".join(f"float[2,3] t{i}, " for i in range(1 if along_a_chain else count))
+    links = [f"t{i + 1} = Relu(t{i})" for i in range(count)] if along_a_chain else []
+    nodes = "\n".join([*links, *(f"y{i} = Add(t{i}, w)" for i in range(count))])
+    head = '<ir_version: 10, opset_import: ["" : 18]>'
+    model = onnx.parser.parse_model(f"{head} main ({inputs}float[2,4] w) => (y0) {{ {nodes} }}")
+    started = time.process_time()
+    report = check(model)
+    anftrace.format_text(report)
+    report.to_json()
+    return time.process_time() - started
+
+
+def floods() -> None:
+    for name, along_a_chain in (("along a chain", True), ("one for each input", False)):
+        few, many = (
+            min(many_faults(n, along_a_chain=along_a_chain) for _ in range(2)) for n in (1000, 10_000)
+        )
+        print(f"10,000 faults, {name}: {many:.2f} s; {many / few:.1f}x the time of 1,000")
+
+
 def deep_stack(depth: int) -> tuple[float, int]:
     class Lines(anftrace.Adapter):
         def location(self, obj: int, ctx: None) -> anftrace.Location:
@@ -69,5 +95,6 @@ def deep_stacks() -> None:
 
 if __name__ == "__main__":
     deep_stacks()
+    floods()
     with tempfile.TemporaryDirectory() as name:
         long_graphs(Path(name))

@@ -16,7 +16,7 @@ from anftrace.checking.accepts.numbers import NumberChecks
 from anftrace.checking.accepts.telling import GIVE_NUMBERS, record, report_doubt, report_missing_ranks, tell
 from anftrace.checking.accepts.wording import pinned_to
 from anftrace.checking.advice.helping import with_help
-from anftrace.checking.advice.repeats import fold_repeats
+from anftrace.checking.advice.repeats import capped, fold_repeats
 from anftrace.checking.advice.trials import Trials
 from anftrace.checking.discovery import find_engine
 from anftrace.checking.feeds import bind_arrays
@@ -72,7 +72,7 @@ def check(
             message = f"the conditions on the named sizes were not worked out in {_SECONDS_FOR_NAMES} s"
             note = Diagnostic("note", "undecided.size", message, GIVE_NUMBERS)
             return Report((note,), accepts=record(inputs, (), is_complete=False))
-        return _failed(job, outcome, outcome.run) if outcome.run else outcome.report
+        return _failed(job, outcome, outcome.run) if outcome.run else _capped(outcome.report)
 
 
 def snapshot(
@@ -87,7 +87,12 @@ def snapshot(
     """The target's graph with its inferred types, to draw or list. It also names the faults, if any."""
     with _opened(target, engine, options) as job:
         outcome = _infer(job, job.bind(inputs, dims), Collector())
-        return outcome.run.snapshot(outcome.report, around) if outcome.run else outcome.report
+        faults = _capped(outcome.report)
+        return outcome.run.snapshot(faults, around) if outcome.run else faults
+
+
+def _capped(report: Report) -> Report:
+    return replace(report, diagnostics=capped(report.diagnostics))
 
 
 def _opened(
@@ -122,7 +127,7 @@ def _failed(job: Job, outcome: _Outcome, run: Run) -> Report:
     diagnostics = with_help(fold_repeats(outcome.report.diagnostics), trials)
     never = SizeCondition("False", "proved", next(d.node for d in diagnostics if d.severity == "error"))
     accepts = record(outcome.inputs, [never], is_complete=True) if free_names(outcome.inputs) else None
-    return replace(outcome.report, diagnostics=tuple(diagnostics), accepts=accepts)
+    return replace(outcome.report, diagnostics=capped(diagnostics), accepts=accepts)
 
 
 def _passed(job: Job, outcome: _Outcome, run: Run, *, is_as_declared: bool) -> Report:
@@ -145,7 +150,7 @@ def _passed(job: Job, outcome: _Outcome, run: Run, *, is_as_declared: bool) -> R
     if is_as_declared:  # A size that the user gave makes the outputs constant for a good reason.
         warn_of_constant_axes(job, run, pinned, collector)
     return Report(
-        (*diagnostics, *collector.report().diagnostics),
+        capped([*diagnostics, *collector.report().diagnostics]),
         accepts=accepts,
         inputs=_arguments(inputs),
         outputs=_arguments(output_types(run, conditions, names)),

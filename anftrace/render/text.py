@@ -40,7 +40,9 @@ def format_text(report: Report, *, color: bool = False, width: int = 100) -> str
     ordered = errors_first(report.diagnostics)
     blocks = ["\n".join(_Page(d, color, max(width, 40)).lines()).rstrip() for d in ordered[:_MAX_SHOWN]]
     if len(ordered) > _MAX_SHOWN:
-        blocks.append(f"... and {len(ordered) - _MAX_SHOWN:,} more, which the JSON report holds")
+        left_out = sum(diagnostic.left_out for diagnostic in ordered[_MAX_SHOWN:])
+        rest = f", and {left_out:,} that were left out" if left_out else ""
+        blocks.append(f"... and {len(ordered) - _MAX_SHOWN:,} more, which the JSON report holds{rest}")
     if report.graph is not None:
         blocks.append(_graph_summary(report.graph, width))
     # An engine's snapshot need not have looked for faults, so it can't say that there are none.
@@ -58,7 +60,9 @@ def _graph_summary(graph: Graph, width: int) -> str:
 def _summary(report: Report) -> str:
     if any(d.code == "stack" for d in report.diagnostics):  # The live stack has no verdict.
         return ""
-    counts = Counter("undecided" if is_undecided(d) else d.severity for d in report.diagnostics)
+    counts: Counter[str] = Counter()
+    for diagnostic in report.diagnostics:
+        counts["undecided" if is_undecided(diagnostic) else diagnostic.severity] += 1 + diagnostic.left_out
     if len(report.diagnostics) == counts["error"] == 1:
         return ""
     # Only a real run gives this warning. It has checked nothing, and may have failed since.

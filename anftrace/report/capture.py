@@ -9,7 +9,7 @@ from dataclasses import replace
 from anftrace.info.location import Location, pin
 from anftrace.info.text import shorten
 from anftrace.report.causes import failures_in
-from anftrace.report.diagnose import diagnose
+from anftrace.report.diagnose import Allowance, diagnose
 from anftrace.report.exceptions import LONGEST_MESSAGE, diagnose_error
 from anftrace.report.pickling import reduce_trail
 from anftrace.report.records import SEVERITIES, Diagnostic, Remark, Severity
@@ -31,8 +31,10 @@ def capture(error: BaseException | None = None) -> Report:
         message = "the inference stack" if live else "the inference stack is empty"
         return Report((diagnose(Diagnostic("note", "stack", message), live, ()),))
     diagnostics: list[Diagnostic] = []
+    allowance = Allowance()
     for layers in failures_in(error):
-        diagnostics.append(diagnose_error(layers, "error", Trail(), draw=len(diagnostics) < _MAX_DRAWN))
+        draw = len(diagnostics) < _MAX_DRAWN
+        diagnostics.append(diagnose_error(layers, "error", Trail(), draw=draw, allowance=allowance))
         if diagnostics[-1].node and not (trail := ensure_trail(layers[-1])).announced:
             trail.announced = True
             notify("on_diagnostic", diagnostics[-1])
@@ -45,6 +47,7 @@ class Collector:
     def __init__(self) -> None:
         self._diagnostics: list[Diagnostic] = []
         self._counts = dict.fromkeys(SEVERITIES, 0)
+        self._allowances = {severity: Allowance() for severity in SEVERITIES}
 
     def add(
         self,
@@ -64,15 +67,22 @@ class Collector:
         if severity not in self._counts:
             raise ValueError(f'severity is "error", "warning" or "note", not {severity!r}')
         said = Trail(code=code, blame=as_blame(blame), help=help)
+        allowance = self._allowances[severity]
         if isinstance(error_or_message, BaseException):
             found = [
-                diagnose_error(layers, severity, said, draw=self._count(severity) <= _MAX_DRAWN)
+                diagnose_error(
+                    layers, severity, said, draw=self._count(severity) <= _MAX_DRAWN, allowance=allowance
+                )
                 for layers in failures_in(error_or_message)
             ]
         else:
             message = shorten(str(error_or_message), LONGEST_MESSAGE)
             bare = Diagnostic(severity, code or "inference", message, help)
-            found = [diagnose(bare, stack(), said.blame, draw=self._count(severity) <= _MAX_DRAWN)]
+            found = [
+                diagnose(
+                    bare, stack(), said.blame, draw=self._count(severity) <= _MAX_DRAWN, allowance=allowance
+                )
+            ]
         notes = (notes,) if isinstance(notes, str) else tuple(notes or ())
         plain = tuple(note for note in notes if not isinstance(note, tuple))
         remarks = tuple(Remark(note[0], pin(note[1])) for note in notes if isinstance(note, tuple))

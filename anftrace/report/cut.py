@@ -109,7 +109,9 @@ def _upstream(reader: Reader, producers: Sequence[Item]) -> dict[Hashable, tuple
         item, depth = queue.popleft()
         if (key := reader.key(item)) not in found:
             found[key] = item, depth
-            queue += ((reader.producer(operand), depth + 1) for operand in reader.refs(item, "operands"))
+            if len(queue) < _MAX_COUNTED:
+                operands = reader.refs(item, "operands")
+                queue += ((reader.producer(operand), depth + 1) for operand in operands)
     return found
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from anftrace.info.text import message_of, name_of, shorten
 from anftrace.report.bodies import read_bodies
@@ -11,7 +12,7 @@ from anftrace.report.cut import Level, cut
 from anftrace.report.folding import fold
 from anftrace.report.origins import Visit, follow, lineage
 from anftrace.report.reader import Item, Reader, checked_facet
-from anftrace.report.records import Diagnostic, Operand
+from anftrace.report.records import Call, Diagnostic, Operand
 from anftrace.tracing.adapter import Facet
 from anftrace.tracing.stack import Frame, rejections
 from anftrace.tracing.trail import Blame
@@ -20,21 +21,49 @@ _MAX_ENCLOSING = 6
 _MAX_REMARKS = 6
 _MAX_BLAMED = 8
 _LONGEST_BODY = 300
+# Questions to the adapter for the origins of one fault. One hop takes about five.
+_MAX_QUESTIONS = 150_000
+_QUESTIONS_PER_NODE = 40  # more, for each frame and each node that the engine lists
+
+
+@dataclass
+class Allowance:
+    """The questions to the adapter that a run's undrawn faults share. Each may cost the graph's size."""
+
+    questions: int = 40_000
 
 
 def diagnose(
-    bare: Diagnostic, frames: Sequence[Frame], blame: Sequence[Blame], *, draw: bool = True
+    bare: Diagnostic,
+    frames: Sequence[Frame],
+    blame: Sequence[Blame],
+    *,
+    draw: bool = True,
+    allowance: Allowance | None = None,
 ) -> Diagnostic:
     """Fill in what `frames` (outermost first) tell. Without `draw`, leave out the graph and the listing."""
-    reader = Reader()
+    reader = Reader(depth=len(frames))
     try:
-        diagnostic = _diagnose(reader, bare, frames, blame, draw)
+        if allowance and not draw and allowance.questions <= 0:
+            diagnostic = _briefly(reader, bare, frames)
+        else:
+            diagnostic = _diagnose(reader, bare, frames, blame, draw)
     except Exception as error:  # The user's error must come out, whatever the engine handed us.
         diagnostic = bare
         reader.problems["capture"] = (
             f"the stack could not be read ({type(error).__name__}: {message_of(error)})"
         )
+    if allowance and not draw:
+        allowance.questions -= reader.questions
     return replace(diagnostic, notes=(*diagnostic.notes, *_attempts(frames), *reader.notes()))
+
+
+def _briefly(reader: Reader, bare: Diagnostic, frames: Sequence[Frame]) -> Diagnostic:
+    """Only where it happened."""
+    evaluators = [Item.of(frame) for frame in frames if frame.kind == "evaluator"]
+    places = [Item.of(frame) for frame in frames if frame.kind == "node"] or evaluators
+    calls = tuple(Call(reader.label(item), (), reader.location(item)) for item in evaluators)
+    return replace(bare, node=reader.node(places[-1]) if places else None, stack=calls, is_brief=True)
 
 
 def _diagnose(
@@ -59,7 +88,13 @@ def _diagnose(
     else:
         return replace(bare, stack=calls, node=reader.node(levels[-1].evaluator) if levels else None)
     blamed = _blamed(reader, failing, operands, blame)
-    paths: list[list[Visit]] = [follow(reader, operands[index], facet) for index, facet in blamed]
+    listed = functools.cache(lambda: len(frames) + sum(reader.count(level.evaluator) for level in levels))
+
+    def may_go_on(asked: int) -> bool:
+        share = _MAX_QUESTIONS // len(blamed)
+        return asked < share or asked < share + _QUESTIONS_PER_NODE * listed()
+
+    paths: list[list[Visit]] = [follow(reader, operands[index], facet, may_go_on) for index, facet in blamed]
     diagnostic = replace(
         bare,
         node=reader.node(failing),

@@ -6,7 +6,7 @@ from typing import cast
 
 from anftrace.info.text import message_of, shorten
 from anftrace.report.causes import annotations_of, frames_of, trails_in
-from anftrace.report.diagnose import diagnose
+from anftrace.report.diagnose import Allowance, diagnose
 from anftrace.report.records import Diagnostic, Severity
 from anftrace.report.report import Report
 from anftrace.tracing.stack import Frame, entered_while_handling, stack
@@ -15,7 +15,14 @@ from anftrace.tracing.trail import Blame, Trail
 LONGEST_MESSAGE = 4000
 
 
-def diagnose_error(layers: list[BaseException], severity: Severity, said: Trail, *, draw: bool) -> Diagnostic:
+def diagnose_error(
+    layers: list[BaseException],
+    severity: Severity,
+    said: Trail,
+    *,
+    draw: bool,
+    allowance: Allowance | None = None,
+) -> Diagnostic:
     trails = trails_in(layers)
     if finished := next((trail.diagnostic for trail in trails if trail.diagnostic), None):
         return replace(cast(Diagnostic, finished), severity=severity)
@@ -34,16 +41,22 @@ def diagnose_error(layers: list[BaseException], severity: Severity, said: Trail,
         said.help,
         notes=tuple(f"raised again as {quoted(wrapper)}" for wrapper in wrappers[:1]),
     )
-    return locate(bare, frames_of(trails, live), trails, said.blame, draw=draw)
+    return locate(bare, frames_of(trails, live), trails, said.blame, draw=draw, allowance=allowance)
 
 
 def locate(
-    bare: Diagnostic, frames: list[Frame], trails: list[Trail], blame: tuple[Blame, ...], *, draw: bool
+    bare: Diagnostic,
+    frames: list[Frame],
+    trails: list[Trail],
+    blame: tuple[Blame, ...],
+    *,
+    draw: bool,
+    allowance: Allowance | None = None,
 ) -> Diagnostic:
     """Diagnose the frames of this process, and go on into those that stayed in another."""
     remotes = [Report.from_json(trail.remote).diagnostics[0] for trail in trails if trail.remote]
     if not remotes:
-        return diagnose(bare, frames, blame, draw=draw)
+        return diagnose(bare, frames, blame, draw=draw, allowance=allowance)
     here, group, there = diagnose(bare, frames, (), draw=False), remotes[0], remotes[-1]
     # A group member's stack already starts with the group's calls, unless it ran on its own stack.
     is_known = [call.name for call in there.stack[: len(group.stack)]] == [call.name for call in group.stack]

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from anftrace.report.reader import Item, Reader
 from anftrace.report.records import STORED_OPS
+from anftrace.tracing.adapter import identity
 
 # An adapter that makes its nodes afresh, and has no `key`, can describe a graph that never ends.
-_MAX_NODES = 2_000_000
+_MAX_UNLISTED = 250_000  # nodes beyond those that the top graph lists
+_MAX_CONTEXTS = 12_000  # of one node
 # A small program can make exponentially many calls.
 _MAX_CALLS = 10_000
+_MAX_CALLED_NODES = 50_000
 
 
 @dataclass(eq=False, slots=True)
@@ -50,14 +53,17 @@ class Inventory:
         self._by_key: dict[Hashable, Spot] = {}
         self._modules: dict[tuple[Cluster, str], Cluster] = {}
         self._calls: deque[tuple[Spot, Item]] = deque()
+        self._contexts: Counter[Hashable] = Counter()
+        self._most_nodes = _MAX_UNLISTED
         top = self._read(self.root, outputs)
+        own_nodes = len(self.spots)
         self.outputs = [self._spot(reader.producer(item), self.root) for item in outputs]
         results = {reader.key(evaluator): top} if evaluator else {}
         while self._calls:
             call, callee = self._calls.popleft()
             if (key := reader.key(callee)) not in results:
-                if len(results) > _MAX_CALLS:
-                    reader.problems["calls"] = f"only the first {_MAX_CALLS:,} calls were followed"
+                if len(results) > _MAX_CALLS or len(self.spots) > own_nodes + _MAX_CALLED_NODES:
+                    reader.problems["calls"] = f"only the first {len(results) - 1:,} calls were followed"
                     continue
                 self.clusters.append(
                     Cluster(reader.label(callee), call.cluster, call.cluster.depth + 1, callee)
@@ -73,17 +79,18 @@ class Inventory:
             listed = reader.refs(function.evaluator, "nodes")
             if function is self.root:
                 listed = reader.refs(function.evaluator, "parameters") + listed
+                self._most_nodes += len(listed)
         for item in (*listed, *outputs):
             self._spot(reader.producer(item), function)
         position = first
-        while position < min(len(self.spots), _MAX_NODES):
+        while position < len(self.spots) <= self._most_nodes:
             spot = self.spots[position]
             position += 1
             for operand in reader.refs(spot.item, "operands"):
                 spot.sources.append((self._spot(reader.producer(operand), function, spot), operand))
             self._calls += ((spot, callee) for callee in reader.refs(spot.item, "callees"))
         if position < len(self.spots):
-            reader.problems["size"] = f"only the first {_MAX_NODES:,} nodes were read"
+            reader.problems["size"] = f"only the first {len(self.spots):,} nodes were read"
         own = self.spots[first:]
         used = {source for spot in own for source, _ in spot.sources}
         return [spot for spot in own if spot not in used]
@@ -100,6 +107,10 @@ class Inventory:
                 cluster = user.cluster if user and op in STORED_OPS else function
             self._by_key[key] = Spot(item, op, cluster)
             self.spots.append(self._by_key[key])
+            if item.ref.ctx is not None:
+                self._contexts[node := identity(item.ref.node)] += 1
+                if self._contexts[node] > _MAX_CONTEXTS:
+                    self._most_nodes = 0
         return self._by_key[key]
 
     def _module(self, function: Cluster, scope: str) -> Cluster:

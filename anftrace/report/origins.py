@@ -13,7 +13,6 @@ from anftrace.report.reader import Item, Reader
 from anftrace.report.records import SOURCE_OPS, Effect, FacetKind, Lineage, Step
 from anftrace.tracing.adapter import Facet
 
-_MAX_VISITS = 1_000_000
 _MAX_STEPS = 200
 _MAX_BRANCHES = 16
 
@@ -47,8 +46,11 @@ class Visit:
         return None if any(source.facet == self.facet for source in self.sources) else "moved"
 
 
-def follow(reader: Reader, start: Item, facet: Facet) -> list[Visit]:
-    """Everything that a facet came through. Each visit stands before its sources, loops aside."""
+def follow(reader: Reader, start: Item, facet: Facet, may_go_on: Callable[[int], bool]) -> list[Visit]:
+    """Everything that a facet came through. Each visit stands before its sources, loops aside.
+
+    `may_go_on` is asked with the number of questions so far, since an adapter's answers may never end.
+    """
     visits: dict[Hashable, Visit] = {}
 
     def visit_of(item: Item, facet: Facet) -> Visit:
@@ -82,6 +84,7 @@ def follow(reader: Reader, start: Item, facet: Facet) -> list[Visit]:
     finished: list[Visit] = []
     entered: set[Visit] = set()
     pending = [(visit_of(start, facet), False)]
+    asked_before = reader.questions
     while pending:
         visit, is_done = pending.pop()
         if is_done:
@@ -91,8 +94,10 @@ def follow(reader: Reader, start: Item, facet: Facet) -> list[Visit]:
             finished.append(visit)
         elif visit not in entered:
             entered.add(visit)
-            if len(visits) < _MAX_VISITS:
+            if may_go_on(reader.questions - asked_before):
                 expand(visit)
+            else:
+                reader.problems["origin"] = "an origin was too long to follow to its end"
             # The main source is finished last, so that it comes first once the order is reversed.
             pending += [(visit, True), *((source, False) for source in visit.sources)]
     return finished[::-1]

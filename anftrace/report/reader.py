@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
 from typing import Any, NamedTuple, TypeVar, cast
 
 from anftrace.info.location import Location, pin, users_line
@@ -18,8 +18,12 @@ from anftrace.tracing.stack import Frame
 
 _T = TypeVar("_T")
 _DEFAULTS = Adapter()
-_MAX_REFS = 5_000_000
-_MAX_PARAMETER_HOPS = 1_000_000
+# An iterator may never end, and nor may a chain of parameters.
+_MAX_YIELDED = 5_000
+_MAX_YIELDED_NODES = 250_000
+_MAX_PARAMETER_HOPS = 10_000  # beyond one for each frame of the stack
+_REFS_PER_QUESTION = 4  # A long answer counts as several.
+_ONCE_ENDLESS = 4  # replaces a limit that was met, or each node would cost as much again
 
 
 class Item(NamedTuple):
@@ -46,7 +50,9 @@ class _Listed(list[Item]):
 class Reader:
     """Turns items into records, for one capture. What goes wrong is kept for `notes`."""
 
-    def __init__(self) -> None:
+    def __init__(self, depth: int = 0) -> None:
+        self.questions = 0  # put to the adapter so far
+        self._most_hops = _MAX_PARAMETER_HOPS + depth
         self.problems: dict[str, str] = {}
         self._causes: dict[str, str] = {}  # of each adapter method's first failure
         # The objects are kept with their keys, since an id is unique only while its object lives.
@@ -54,6 +60,7 @@ class Reader:
         self._pinned: dict[Hashable, tuple[Location, Location]] = {}
 
     def _ask(self, item: Item, method: str, convert: Callable[[Any], _T], fallback: _T, *args: Any) -> _T:
+        self.questions += 1
         try:
             ask = getattr(item.adapter, method, None) or getattr(_DEFAULTS, method)
             answer = ask(*(args or (item.ref.node, item.ref.ctx)))
@@ -135,19 +142,36 @@ class Reader:
         """The operands, callees, parameters or nodes of an item."""
 
         def collect(answer: Iterable[object]) -> list[Item]:
-            refs = list(itertools.islice(answer, _MAX_REFS))
+            refs = self._bounded(answer, method)
+            self.questions += len(refs) // _REFS_PER_QUESTION
             items = _Listed(item.beside(ref) for ref in refs if ref is not None)
             items.absent = [index for index, ref in enumerate(refs) if ref is None]
             return items
 
         return self._ask(item, method, collect, [])
 
+    def count(self, evaluator: Item) -> int:
+        """How many nodes an evaluator lists."""
+        return self._ask(evaluator, "nodes", lambda nodes: len(self._bounded(nodes, "nodes")), 0)
+
+    def _bounded(self, answer: Iterable[_T], method: str) -> list[_T]:
+        if isinstance(answer, Sized):
+            return list(answer)
+        problem = f"endless {method}"
+        most = _MAX_YIELDED_NODES if method == "nodes" else _MAX_YIELDED
+        found = list(itertools.islice(answer, _ONCE_ENDLESS if problem in self.problems else most + 1))
+        if len(found) > most:
+            self.problems[problem] = f"the adapter's `{method}` was cut short: it yields over {most:,} items"
+        return found[:most]
+
     def producer(self, item: Item) -> Item:
         """The node behind an operand, looking through parameters into their callers."""
-        for _ in range(_MAX_PARAMETER_HOPS):
+        for _ in range(self._most_hops):
             if self.op(item) != "parameter" or len(arguments := self.refs(item, "operands")) != 1:
-                break
+                return item
             item = arguments[0]
+        self.problems["parameters"] = "a chain of parameters was too long to follow to its end"
+        self._most_hops = _ONCE_ENDLESS
         return item
 
     def position(self, item: Item, operands: list[Item], meant: Any) -> int:
@@ -174,7 +198,8 @@ class Reader:
         """The adapter's answer, and its sources as items."""
 
         def resolve(origin: Origin) -> tuple[Origin, list[tuple[Item, Facet]]]:
-            only_refs = all(isinstance(source, Ref) for source, _ in origin.sources)
+            sources = self._bounded(origin.sources, "origin")
+            only_refs = all(isinstance(source, Ref) for source, _ in sources)
             operands = [] if only_refs else self.refs(item, "operands")
 
             def find(source: object) -> Item:
@@ -182,7 +207,7 @@ class Reader:
                     return item.beside(source)
                 return operands[self.position(item, operands, source)]
 
-            return origin, [(find(source), checked_facet(part)) for source, part in origin.sources]
+            return origin, [(find(source), checked_facet(part)) for source, part in sources]
 
         return self._ask(item, "origin", resolve, None, item.ref, facet)
 

@@ -180,6 +180,8 @@ class Diagnostic:
     evaluator: str | None = None  # the one that holds the node: not the innermost, if that has no node yet
     outside: tuple[Node, ...] = ()  # nodes entered before the first evaluator, outermost first
     remarks: tuple[Remark, ...] = ()
+    is_brief: bool = False  # one of very many, whose operands, origins and arguments were not read
+    left_out: int = 0  # how many more of its kind were found, and are not in the report
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ def with_help(diagnostics: Sequence[Diagnostic], trials: Trials) -> Sequence[Dia
 
 def _with_other_inputs(diagnostics: Sequence[Diagnostic], trials: Trials) -> Sequence[Diagnostic]:
     for fault in diagnostics:
-        if fault.severity != "error" or fault.help or trials.are_over:
+        if fault.severity != "error" or fault.help or fault.is_brief or trials.are_over:
             continue
         if suggestion := _suggestion(fault, trials):
             helped = replace(fault, help=suggestion.text)

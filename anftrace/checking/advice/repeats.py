@@ -1,15 +1,38 @@
-"""One cause, one diagnostic: errors that only repeat another become a note on it."""
+"""One cause, one diagnostic: errors that only repeat another become a note on it. A flood is cut short."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from anftrace import Diagnostic
 from anftrace._support.words import listed
 from anftrace.checking.advice.suspects import input_axes
+from anftrace.report.records import is_undecided
 
 _MOST_NAMED = 3
+_MOST_OF_A_KIND = 50
+
+
+def capped(diagnostics: Sequence[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """The first diagnostics of each kind. The last that is kept says how many were left out."""
+    kept: list[Diagnostic] = []
+    positions: dict[str, list[int]] = {}
+    left_out: Counter[str] = Counter()
+    for diagnostic in diagnostics:
+        kind = "undecided note" if is_undecided(diagnostic) else diagnostic.severity
+        alike = positions.setdefault(kind, [])
+        if alike and (diagnostic.is_brief or len(alike) == _MOST_OF_A_KIND):
+            left_out[kind] += 1
+        else:
+            alike.append(len(kept))
+            kept.append(diagnostic)
+    for kind, count in left_out.items():
+        last = kept[positions[kind][-1]]
+        note = f"{count:,} more {kind}{' was' if count == 1 else 's were'} left out"
+        kept[positions[kind][-1]] = replace(last, notes=(*last.notes, note), left_out=count)
+    return tuple(kept)
 
 
 def fold_repeats(diagnostics: Sequence[Diagnostic]) -> Sequence[Diagnostic]:

@@ -22,6 +22,9 @@ from anftrace.shapes.deadline import Overtime, within
 _SECONDS = 1.0
 _SECONDS_FOR_NAMES = 3.0
 _MOST_TRIES = 60
+# A library's first calls may import much, so the first tries of a quick model get longer.
+_FIRST_TRIES = 4
+_GRACE_SECONDS = 5.0
 _TRACER = Tracer(name="help")  # so that a trace tells the tries from the check
 
 
@@ -41,11 +44,14 @@ class Trials:
     def __init__(self, job: Job, inputs: Values, *, cost: float) -> None:
         self.job, self.inputs = job, inputs
         self._cost, self._deadline = cost, time.process_time() + _SECONDS
+        self._is_quick = cost * _FIRST_TRIES < _SECONDS
         self._tried: list[Values] = []
         job.allow(_SECONDS)
 
     @property
     def are_over(self) -> bool:
+        if self._is_quick and len(self._tried) < _FIRST_TRIES:
+            return time.process_time() > self._deadline + _GRACE_SECONDS
         return len(self._tried) >= _MOST_TRIES or time.process_time() + self._cost > self._deadline
 
     def first_passing(self, changes: Iterable[Values], suspects: Sequence[Suspect]) -> Suggestion | None:

@@ -9,7 +9,7 @@ from anftrace.engines.anf.ir import Closure, Graph, Node, Use
 from anftrace.shapes import Clash
 
 _MAX_DEPTH = 32
-_MAX_COPIES = 100_000
+_MAX_COPIES = 100_000  # of locations: a node has one for each call that it was inlined through
 
 
 def inline_calls(graph: Graph) -> Graph:
@@ -45,7 +45,7 @@ class _Inliner:
             return use._replace(node=twins.get(use.node, use.node))
 
         for node in graph.nodes:
-            self._copies += 1
+            self._copies += 1 + len(sites)
             inputs = [twin(use) for use in node.inputs]
             callee = (
                 _callee(node, inputs) if len(active) < _MAX_DEPTH and self._copies < _MAX_COPIES else None

@@ -25,7 +25,8 @@ from anftrace.engines.anf.reach import Reach
 from anftrace.shapes import Clash, Conditions, Unknown, only_if, operator_code
 
 _MAX_NESTING = 120
-_MAX_STEPS = 200_000
+_MAX_STEPS = 40_000
+_STEPS_PER_NODE = 10  # more, for each node that is written in the program
 _MAX_PARTS = 500
 _MAX_DEPTH = 40
 # How long recursion is followed exactly, before its types are widened.
@@ -48,6 +49,8 @@ class Interpreter:
         self._evaluators: dict[Graph, Evaluator] = {}
         self._reported: set[Hashable] = set()
         self._nesting = self.steps = 0
+        self._seen: set[Graph] = set()
+        self._most_steps = _MAX_STEPS
         self.reach = Reach(has_named_sizes=has_named_sizes)
         # Lists have no identity here, so once one may have changed, every equal one is unknown.
         self._changed_lists: set[Abstract] = set()
@@ -95,6 +98,9 @@ class Interpreter:
         activation = context.activation
         graph = activation.graph
         activation.values = dict(zip(graph.parameters, activation.arguments))
+        if graph not in self._seen:
+            self._seen.add(graph)
+            self._most_steps += _STEPS_PER_NODE * len(graph.nodes)
         self._nesting += 1
         with self.tracer.enter_evaluator(graph, context):
             for node in graph.nodes:
@@ -134,7 +140,9 @@ class Interpreter:
                 return _limited(Record(node.op, tuple(inputs)))
             case "closure", _:
                 return _limited(Closure(node.graphs[0], tuple(inputs)))
-            case (("if" | "loop" | "call"), _) if self._nesting > _MAX_NESTING or self.steps > _MAX_STEPS:
+            case (("if" | "loop" | "call"), _) if (
+                self._nesting > _MAX_NESTING or self.steps > self._most_steps
+            ):
                 raise Clash("the program is too deep or too long to follow further", code="undecided.limit")
             case "if", _:
                 return control.branch(self, node, context, inputs)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import graphlib
 from collections.abc import Iterator, Mapping
 
-from anftrace import Collector, Tracer, Value
+from anftrace import Collector, InputError, Tracer, Value
 from anftrace.engines.tflite.adapter import TfliteAdapter
 from anftrace.engines.tflite.context import Context
 from anftrace.engines.tflite.graph import Graph, Node, Tensor
 from anftrace.engines.tflite.model import Model, find_recursion
+
+# LiteRT prepares a subgraph anew for each call, so subgraphs that each call the next twice never end.
+_MAX_UNFOLDED = 20_000
+_MAX_UNFOLDED_PER_NODE = 50
 
 
 def is_sound(model: Model, inputs: Mapping[Tensor, Value], collector: Collector) -> bool:
@@ -18,7 +23,19 @@ def is_sound(model: Model, inputs: Mapping[Tensor, Value], collector: Collector)
     for graph, culprit, code, message in faults:
         with at(graph, culprit):
             collector.add(message, code=code)
+    if not faults:
+        _refuse_blow_up(model)
     return not faults
+
+
+def _refuse_blow_up(model: Model) -> None:
+    callees = {graph: [callee for node in graph.nodes for callee in node.callees] for graph in model.graphs}
+    sizes: dict[Graph, int] = {}
+    for graph in graphlib.TopologicalSorter(callees).static_order():
+        sizes[graph] = len(graph.nodes) + sum(sizes[callee] for callee in callees[graph])
+    limit = _MAX_UNFOLDED + _MAX_UNFOLDED_PER_NODE * sum(len(graph.nodes) for graph in model.graphs)
+    if max(sizes[entry] for entry in model.entries) > limit:
+        raise InputError(f"the subgraphs of {model.name} unfold past the limit of {limit:,} nodes")
 
 
 @contextlib.contextmanager

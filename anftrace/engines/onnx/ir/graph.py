@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ from anftrace.shapes import Clash
 # Of a graph or node in the model: a function's number, then node and attribute in turn.
 Address = tuple[int | str, ...]
 DEFINITION = "definition"  # in the address of a body that defines an operator, and is not in the model
-_MAX_UPSTREAM = 2000
 _HOLDS_GRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
 
 
@@ -140,20 +138,6 @@ class Instance:
     @property
     def address(self) -> Address:
         return *self.scope.graph.address, self.position
-
-    def follows(self, others: Container[Instance]) -> bool:
-        """Whether one of `others` lies a short way upstream."""
-        queue: list[Instance | Leaf] = [self]
-        seen = set(queue)
-        for node in itertools.islice(queue, _MAX_UPSTREAM):
-            feeds = (node.feeds or ()) if isinstance(node, Instance) else filter(None, [node.feed])
-            for wire in (*getattr(node, "inputs", ()), *(wire for feed in feeds for wire in feed.wires)):
-                if wire and wire[0] not in seen:
-                    if wire[0] in others:
-                        return True
-                    seen.add(wire[0])
-                    queue.append(wire[0])
-        return False
 
     @property
     def name(self) -> str:

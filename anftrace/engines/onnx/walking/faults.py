@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Hashable
 from typing import Literal
 
 from anftrace import Collector
 from anftrace.engines.onnx.ir.graph import DEFINITION, Address, Instance, Scope
 from anftrace.engines.onnx.operators.schema import newest_opsets
+from anftrace.engines.onnx.walking.echoes import Echoes
+from anftrace.engines.onnx.walking.repeats import LIMIT_CODE
 from anftrace.shapes import Clash, require
 
 Place = Instance | Scope | None  # None stands for the model as a whole
@@ -30,7 +33,7 @@ class Faults:
         self.errors = self.undecided = 0
         self._collector, self._refused_at_load = collector, refused_at_load
         self._reported: set[Hashable] = set()
-        self._failed_with: dict[str, set[Instance]] = {}  # by message
+        self._echoes: dict[str, Echoes] = defaultdict(Echoes)  # by message
 
     def report(self, place: Place, clash: Clash, help: str | None = None) -> None:
         """Say it once for each place in the file, however often a loop or a call comes by."""
@@ -42,9 +45,9 @@ class Faults:
         severity, notes = self._severity(place, code)
         self.errors += severity == "error"
         self.undecided += severity == "note"
-        if severity == "error" and isinstance(place, Instance) and self._is_echo(place, str(clash)):
+        if severity == "error" and isinstance(place, Instance) and self._echoes[str(clash)].add(place):
             return
-        key: Hashable = _identity(place, str(clash)), severity
+        key: Hashable = code if code == LIMIT_CODE else (_identity(place, str(clash)), severity)
         if self._collector and key not in self._reported:
             self._reported.add(key)
             blame = clash.blame if isinstance(place, Instance) else ()
@@ -59,19 +62,14 @@ class Faults:
         """The severity, with notes that explain it."""
         if code.startswith("undecided"):
             return "note", []
+        if code == "spec.concat" and isinstance(place, Instance) and place.address in self._refused_at_load():
+            return "error", []
         scope = _scope_of(place)
         if scope and scope.is_dead and code.startswith(_MET_BY_RUNNING):
             if isinstance(place, Instance) and place.address in self._refused_at_load():
                 return "error", ["with these inputs this is never run, but onnxruntime refuses to load it"]
             return "warning", ["with these inputs this is never run"]
         return "warning" if code.startswith(_TOLERATED) else "error", []
-
-    def _is_echo(self, instance: Instance, message: str) -> bool:
-        """Whether a node upstream failed alike. A wrong mask clashes in every layer, and is one fault."""
-        alike = self._failed_with.setdefault(message, set())
-        is_echo = bool(alike) and instance.follows(alike)
-        alike.add(instance)
-        return is_echo
 
 
 def _is_newer_than_onnx(instance: Instance) -> bool:

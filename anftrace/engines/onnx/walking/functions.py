@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto
 
 from anftrace.engines.onnx.file.model import MAX_VERSION
-from anftrace.engines.onnx.ir.graph import DEFINITION, Feed, Graph, Instance, Scope
+from anftrace.engines.onnx.ir.graph import DEFINITION, Feed, Graph, Instance, Scope, Wire
 from anftrace.engines.onnx.ir.types import UNKNOWN, Type, to_proto
 from anftrace.engines.onnx.operators.runtime import domain_of
 from anftrace.engines.onnx.operators.schema import Signature
+from anftrace.engines.onnx.walking.repeats import KnownCall
 from anftrace.engines.onnx.walking.walker import Walker
 from anftrace.shapes import Clash
 
@@ -29,8 +30,37 @@ def call(walk: Walker, instance: Instance, graph: Graph) -> Sequence[Type]:
     scope = Scope(graph, opsets, attributes=attributes, runs=instance.scope.runs)
     arguments = {name: wire for name, wire in zip(graph.inputs, instance.inputs) if wire}
     scope.omitted = frozenset(graph.inputs) - arguments.keys()
+    if not walk.repeats.are_many:
+        return _enter(walk, instance, scope, arguments)
+    key, faults = _likeness(instance, scope), walk.faults
+    if known := walk.repeats.calls.get(key):
+        faults.errors += known.has_error
+        faults.undecided += known.is_undecided
+        return known.outputs
+    errors, undecided = faults.errors, faults.undecided
+    outputs = _enter(walk, instance, scope, arguments)
+    # Only whether there were any matters, and the true counts would double at each level.
+    walk.repeats.calls[key] = KnownCall(outputs, faults.errors > errors, faults.undecided > undecided)
+    return outputs
+
+
+def _likeness(instance: Instance, scope: Scope) -> Hashable:
+    """What two calls share if they are sure to be inferred alike."""
+    types = tuple(wire and wire[2] for wire in instance.inputs)
+    attributes = tuple(attribute.SerializeToString() for attribute in instance.node.attribute)
+    return (
+        scope.graph.address,
+        types,
+        attributes,
+        len(instance.node.output),
+        *scope.opsets.items(),
+        scope.runs,
+    )
+
+
+def _enter(walk: Walker, instance: Instance, scope: Scope, arguments: Mapping[str, Wire]) -> Sequence[Type]:
     instance.bodies = [scope]
-    results = walk.evaluate(scope, arguments)[: len(node.output)]
+    results = walk.evaluate(scope, arguments)[: len(instance.node.output)]
     instance.feeds = [Feed([wire]) for wire in results]
     return [wire[2] for wire in results]
 

@@ -12,6 +12,7 @@ from anftrace.engines.onnx.inference.infer import Inference
 from anftrace.engines.onnx.ir.graph import Address, Instance, Leaf, Scope, Wire
 from anftrace.engines.onnx.ir.types import Type, from_proto
 from anftrace.engines.onnx.walking.faults import Faults, Place
+from anftrace.engines.onnx.walking.repeats import LIMIT_CODE
 from anftrace.engines.onnx.walking.walk import Walk
 from anftrace.shapes import Clash
 
@@ -32,7 +33,7 @@ class _Refusals(Faults):
     def report(self, place: Place, clash: Clash, help: str | None = None) -> None:
         # onnxruntime forgets a size that is declared otherwise, and with it all that follows from it.
         self._is_blurred |= clash.code == "declared.shape"
-        if isinstance(place, Instance) and not self._is_blurred:
+        if isinstance(place, Instance) and not self._is_blurred and clash.code != LIMIT_CODE:
             self.addresses.add(place.address)
 
 

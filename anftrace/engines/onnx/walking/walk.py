@@ -26,6 +26,7 @@ from anftrace.engines.onnx.walking import control, functions, unknown
 from anftrace.engines.onnx.walking.declarations import Declarations, Trust, contradictions
 from anftrace.engines.onnx.walking.faults import Faults
 from anftrace.engines.onnx.walking.installed import Installed
+from anftrace.engines.onnx.walking.repeats import Repeats, inlined_size
 from anftrace.shapes import Clash, Expression, only_if, operator_code, read_names
 
 # Their outcomes are not remembered, since the key would hold a whole tensor or graph.
@@ -60,7 +61,10 @@ class Walk:
         self._outcomes: dict[Hashable, dict[Hashable, Outcome]] = {}
         self._unreadable: dict[Leaf, Clash] = {}
         self.active: list[Graph] = []
+        self.repeats = Repeats()
         self._instances = 0
+        if collector and self._functions:
+            self._keep_within_limits(inlined_size(model.proto))
 
     @property
     def errors(self) -> int:
@@ -93,10 +97,9 @@ class Walk:
 
     def evaluate(self, scope: Scope, arguments: Mapping[str, Wire]) -> list[Wire]:
         graph, values = scope.graph, scope.values
+        self.repeats.count_graph(graph)
         self._instances += len(graph.nodes) + 1
-        if len(self.active) > MAX_NESTING or self._instances > _MAX_INSTANCES:
-            limits = f"{MAX_NESTING} nested graphs or {_MAX_INSTANCES:,} nodes"
-            raise InputError(f"{self.model.path or 'the model'} unfolds past the limit of {limits}")
+        self._keep_within_limits(self._instances)
         if scope.attributes is None:  # In a function, onnxruntime renames what it inlines.
             for clash in contradictions(graph):
                 self.faults.report(None, clash)
@@ -108,6 +111,11 @@ class Walk:
             results = [scope.find(name) or self._undefined(scope, scope, name) for name in graph.outputs]
         self.active.pop()
         return results
+
+    def _keep_within_limits(self, nodes: int) -> None:
+        if len(self.active) > MAX_NESTING or nodes > _MAX_INSTANCES:
+            limits = f"{MAX_NESTING} nested graphs or {_MAX_INSTANCES:,} nodes"
+            raise InputError(f"{self.model.path or 'the model'} unfolds past the limit of {limits}")
 
     def _evaluate_nodes(self, scope: Scope) -> None:
         # The hot loop: a healthy node that was seen before makes no call but the hooks.
@@ -224,6 +232,7 @@ class Walk:
             if number is not None or not (signature and _has_rule(instance, signature)):
                 return self._call(instance, number, signature)
             types = [wire and wire[2] for wire in instance.inputs]
+            self.repeats.count_rule()
             outcome = outcomes[key] = self.inference.infer(node, types, signature, instance.scope.opsets)
             if self._installed and (not outcome.fault or str(outcome.fault.code).startswith(_NO_ERROR)):
                 self._installed.check_kernel(instance, signature, outcome.outputs)
