@@ -21,7 +21,7 @@ def capped(diagnostics: Sequence[Diagnostic]) -> tuple[Diagnostic, ...]:
     positions: dict[str, list[int]] = {}
     left_out: Counter[str] = Counter()
     for diagnostic in diagnostics:
-        kind = "undecided note" if is_undecided(diagnostic) else diagnostic.severity
+        kind: str = "undecided note" if is_undecided(diagnostic) else diagnostic.severity
         alike = positions.setdefault(kind, [])
         if alike and (diagnostic.is_brief or len(alike) == _MOST_OF_A_KIND):
             left_out[kind] += 1
