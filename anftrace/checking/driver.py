@@ -46,13 +46,15 @@ def check(
     *,
     dims: Mapping[str, int] | None = None,
     data: Data | None = None,
+    whole: bool = False,
     engine: Engine | str | None = None,
     **options: Any,
 ) -> Report:
     """The faults of a target, with help that was tried; or else the sizes that it accepts.
 
     The target may be a `Job`, which is left open. `data` holds the arrays that are really passed, by name
-    or in a `.npz` file; one that the model's declaration refuses is an error.
+    or in a `.npz` file; one that the model's declaration refuses is an error. With `whole`, the report
+    also holds the whole typed graph.
     """
     if data is not None and (inputs or dims):
         raise InputError("the data gives every input's sizes, so give no --input or --dim beside it")
@@ -66,13 +68,18 @@ def check(
         try:
             with within(_SECONDS_FOR_NAMES):
                 outcome = _infer(job, inputs, collector)
-                if outcome.run and outcome.report.verdict != "error":
-                    return _passed(job, outcome, outcome.run, is_as_declared=is_as_declared)
+                report = outcome.report
+                if outcome.run and report.verdict != "error":
+                    report = _passed(job, outcome, outcome.run, is_as_declared=is_as_declared)
         except Overtime:
             message = f"the conditions on the named sizes were not worked out in {_SECONDS_FOR_NAMES} s"
             note = Diagnostic("note", "undecided.size", message, GIVE_NUMBERS)
             return Report((note,), accepts=record(inputs, (), is_complete=False))
-        return _failed(job, outcome, outcome.run) if outcome.run else _capped(outcome.report)
+        if outcome.run is None:
+            return _capped(report)
+        if outcome.report.verdict == "error":
+            report = _failed(job, outcome, outcome.run)
+        return replace(report, whole=outcome.run.snapshot(report, whole=True).whole) if whole else report
 
 
 def snapshot(
@@ -81,6 +88,7 @@ def snapshot(
     *,
     around: str | None = None,
     dims: Mapping[str, int] | None = None,
+    whole: bool = False,
     engine: Engine | str | None = None,
     **options: Any,
 ) -> Report:
@@ -88,7 +96,7 @@ def snapshot(
     with _opened(target, engine, options) as job:
         outcome = _infer(job, job.bind(inputs, dims), Collector())
         faults = _capped(outcome.report)
-        return outcome.run.snapshot(faults, around) if outcome.run else faults
+        return outcome.run.snapshot(faults, around, whole=whole) if outcome.run else faults
 
 
 def _capped(report: Report) -> Report:

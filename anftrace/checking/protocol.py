@@ -158,15 +158,17 @@ class Run:
                 values[name] = Value.parse(found) if isinstance(found, str) else found
         return values
 
-    def snapshot(self, faults: Report, around: str | None = None) -> Report:
+    def snapshot(self, faults: Report, around: str | None = None, *, whole: bool = False) -> Report:
         """The graph, with the faults that explain its missing types. Of several, the first with `around`."""
         outputs = list(self.outputs.values())
         try:
-            drawn = anftrace.snapshot(self.tracer, outputs, self.ctx, around=around, evaluator=self.evaluator)
+            drawn = anftrace.snapshot(
+                self.tracer, outputs, self.ctx, around=around, evaluator=self.evaluator, whole=whole
+            )
         except InputError:
             if not self.others:
                 raise
-            return replace(self.others[0], others=self.others[1:]).snapshot(faults, around)
+            return replace(self.others[0], others=self.others[1:]).snapshot(faults, around, whole=whole)
         # The faults' own graphs would only repeat this one.
         diagnostics = tuple(replace(fault, graph=None, listing=()) for fault in faults.diagnostics)
         return replace(drawn, diagnostics=diagnostics)

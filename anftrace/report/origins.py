@@ -31,6 +31,11 @@ class Visit:
     template: str | None = None  # the formula in the engine's own words, if it gave text
     sources: list[Visit] = field(default_factory=list)
 
+    def inherit_size(self) -> None:
+        """No type holds an element, so one that is only copied has the size of its source."""
+        if isinstance(self.facet, tuple) and self.formula is None and self.sources and self.size is None:
+            self.size = self.sources[0].size
+
     @property
     def effect(self) -> Effect | None:
         """What the node did to the facet; None if it only passed it on."""
@@ -46,25 +51,25 @@ class Visit:
         return None if any(source.facet == self.facet for source in self.sources) else "moved"
 
 
-def follow(reader: Reader, start: Item, facet: Facet, may_go_on: Callable[[int], bool]) -> list[Visit]:
-    """Everything that a facet came through. Each visit stands before its sources, loops aside.
+class Visits:
+    """Makes each visit once, and asks the adapter for its sources."""
 
-    `may_go_on` is asked with the number of questions so far, since an adapter's answers may never end.
-    """
-    visits: dict[Hashable, Visit] = {}
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._visits: dict[Hashable, Visit] = {}
 
-    def visit_of(item: Item, facet: Facet) -> Visit:
-        item = reader.producer(item)
-        key, value = reader.key(item), reader.value(item)
+    def of(self, item: Item, facet: Facet) -> Visit:
+        item = self._reader.producer(item)
+        key, value = self._reader.key(item), self._reader.value(item)
         if isinstance(facet, int) and facet < 0 and value and value.shape:
             facet += len(value.shape)
         identity = key, item.ref.output, facet
-        if identity not in visits:
-            visits[identity] = Visit(item, key, facet, value, _size(value, facet))
-        return visits[identity]
+        if identity not in self._visits:
+            self._visits[identity] = Visit(item, key, facet, value, _size(value, facet))
+        return self._visits[identity]
 
-    def expand(visit: Visit) -> None:
-        if answer := reader.origin(visit.item, visit.facet):
+    def expand(self, visit: Visit) -> None:
+        if answer := self._reader.origin(visit.item, visit.facet):
             origin, sources = answer
             visit.known = True
             if origin.formula is None or isinstance(origin.formula, Formula):
@@ -72,30 +77,35 @@ def follow(reader: Reader, start: Item, facet: Facet, may_go_on: Callable[[int],
             else:
                 visit.template = str(origin.formula)
                 visit.formula = read_formula(visit.template)
-            visit.sources = [visit_of(*source) for source in sources]
+            visit.sources = [self.of(*source) for source in sources]
             if isinstance(origin.size, int | str):
                 visit.size = origin.size
         elif visit.facet == "count" and visit.value and visit.value.shape:
             visit.known = True
-            visit.sources = [visit_of(visit.item, axis) for axis in range(len(visit.value.shape))]
+            visit.sources = [self.of(visit.item, axis) for axis in range(len(visit.value.shape))]
         else:
-            visit.known = reader.op(visit.item) in SOURCE_OPS
+            visit.known = self._reader.op(visit.item) in SOURCE_OPS
 
+
+def follow(reader: Reader, start: Item, facet: Facet, may_go_on: Callable[[int], bool]) -> list[Visit]:
+    """Everything that a facet came through. Each visit stands before its sources, loops aside.
+
+    `may_go_on` is asked with the number of questions so far, since an adapter's answers may never end.
+    """
+    visits = Visits(reader)
     finished: list[Visit] = []
     entered: set[Visit] = set()
-    pending = [(visit_of(start, facet), False)]
+    pending = [(visits.of(start, facet), False)]
     asked_before = reader.questions
     while pending:
         visit, is_done = pending.pop()
         if is_done:
-            is_copied_element = isinstance(visit.facet, tuple) and visit.formula is None and visit.sources
-            if is_copied_element and visit.size is None:
-                visit.size = visit.sources[0].size
+            visit.inherit_size()
             finished.append(visit)
         elif visit not in entered:
             entered.add(visit)
             if may_go_on(reader.questions - asked_before):
-                expand(visit)
+                visits.expand(visit)
             else:
                 reader.problems["origin"] = "an origin was too long to follow to its end"
             # The main source is finished last, so that it comes first once the order is reversed.
@@ -134,7 +144,7 @@ def lineage(reader: Reader, operand: int, path: list[Visit]) -> Lineage:
         found = dict.fromkeys(position[step] for step in (*firsts, *behind[visit]) if step is not None)
         return tuple(index for index in found if index > position[visit])
 
-    kind, index = _split(path[0].facet)
+    kind, index = split_facet(path[0].facet)
     return Lineage(
         operand,
         index if kind == "axis" else None,
@@ -159,16 +169,15 @@ def is_step(visit: Visit) -> bool:
 
 def _step(reader: Reader, visit: Visit, sources: tuple[int, ...]) -> Step:
     node = reader.node(visit.item)
-    kind, index = _split(visit.facet)
+    kind, index = split_facet(visit.facet)
     sizes = [source.size for source in visit.sources]
-    wording = visit.formula if visit.template is None else as_words(visit.template)
     return Step(
         *(node.name, node.op, node.scope, node.value, node.location, node.attributes),
         facet=kind,
         index=index,
         size=visit.size,
         effect=visit.effect or "unknown",
-        formula=None if wording is None else str(wording.filled(sizes)),
+        formula=formula_text(visit),
         before=visit.sources[0].value if visit.sources else None,
         sources=sources,
         terms=min(len(set(_terms(visit))), len(sources)),
@@ -176,7 +185,12 @@ def _step(reader: Reader, visit: Visit, sources: tuple[int, ...]) -> Step:
     )
 
 
-def _split(facet: Facet) -> tuple[FacetKind, int | None]:
+def formula_text(visit: Visit) -> str | None:
+    wording = visit.formula if visit.template is None else as_words(visit.template)
+    return None if wording is None else str(wording.filled([source.size for source in visit.sources]))
+
+
+def split_facet(facet: Facet) -> tuple[FacetKind, int | None]:
     if isinstance(facet, int):
         return "axis", facet
     return facet if isinstance(facet, tuple) else (facet, None)

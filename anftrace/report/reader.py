@@ -104,6 +104,10 @@ class Reader:
 
         return self._ask(item, "value", one_output, None)
 
+    def values(self, item: Item) -> list[Value | None]:
+        """One for each output of a node."""
+        return self._ask(item, "value", lambda answer: list(map(_value, _per_output(answer))), [])
+
     def results(self, item: Item) -> Value | None:
         """The value of a whole node: a tuple, if it has several outputs."""
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from anftrace.info.errors import InputError
 from anftrace.report.codec import decode, encode
 from anftrace.report.records import Accepts, Argument, Body, Diagnostic, Graph, is_undecided
+from anftrace.report.whole import WholeGraph
 
 if TYPE_CHECKING:
     import networkx
 
 VERSION = 1
-_OPTIONAL = ("accepts", "inputs", "outputs")  # keys that are written only where they say something
+_OPTIONAL = ("accepts", "inputs", "outputs", "whole")  # keys that are written only where they say something
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -27,6 +28,7 @@ class Report:
     accepts: Accepts | None = None  # of a check with named sizes
     inputs: tuple[Argument, ...] = ()  # these two, of a check that found no error
     outputs: tuple[Argument, ...] = ()
+    whole: WholeGraph | None = None  # only where it was asked for
 
     @property
     def verdict(self) -> Literal["ok", "error", "undecided"]:
@@ -114,5 +116,6 @@ def _check_indices(report: Report) -> None:
             spans.append((lineage.operand, 0, len(diagnostic.operands)))
             for index, step in enumerate(lineage.steps):
                 spans += [(source, index + 1, len(lineage.steps)) for source in step.sources]
+    spans += report.whole.indices() if report.whole else ()
     if any(index is not None and not low <= index < high for index, low, high in spans):
         raise ValueError("an index in it points at nothing")

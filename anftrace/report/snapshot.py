@@ -11,6 +11,7 @@ from anftrace.info.text import plural
 from anftrace.report.around import Selection, part_around
 from anftrace.report.bodies import read_bodies
 from anftrace.report.cut import Level
+from anftrace.report.gathering import gather
 from anftrace.report.inventory import Cluster, Inventory, Spot
 from anftrace.report.outline import MAX_BOXES, Box, ancestry, bridges, collapse, nearest
 from anftrace.report.reader import Item, Reader
@@ -24,23 +25,30 @@ _AFTER_A_CUT = 50
 
 
 def snapshot(
-    tracer: Tracer, outputs: Any, ctx: Any = None, *, around: str | None = None, evaluator: Any = None
+    tracer: Tracer,
+    outputs: Any,
+    ctx: Any = None,
+    *,
+    around: str | None = None,
+    evaluator: Any = None,
+    whole: bool = False,
 ) -> Report:
     """The graph behind `outputs`: nodes or `Ref`s, or one of them. A plain tuple counts as several.
 
     `evaluator` is the top graph, which gives the title, the nodes that no output needs, and the listing.
     `around` names a node, a value, a module path or a function to show; a wrong name is an `InputError`.
     A graph too large to read loses its weights, then is collapsed by scope or cut, as its caption says.
+    With `whole`, the report also holds every node, with the origin of each axis.
     """
     reader, anchor = Reader(), Item(tracer.adapter, Ref(None, ctx))
     is_many = type(outputs) is tuple or isinstance(outputs, list | Set | ValuesView | Iterator)
     top = None if evaluator is None else anchor.beside(evaluator)
-    inventory = Inventory(
-        reader, [anchor.beside(output) for output in (outputs if is_many else [outputs])], top
-    )
+    results = [anchor.beside(output) for output in (outputs if is_many else [outputs])]
+    inventory = Inventory(reader, results, top)
     part = Selection(inventory.spots, []) if around is None else part_around(inventory, around)
     listing = read_bodies(reader, [(None, Level(top, []))], longest=_LONGEST_BODY) if top else ()
-    return Report(graph=_Picture(inventory, part, around).graph(), listing=listing)
+    picture = _Picture(inventory, part, around).graph()
+    return Report(graph=picture, listing=listing, whole=gather(inventory, results) if whole else None)
 
 
 class _Picture:

@@ -43,7 +43,7 @@ class Walk:
                 else:
                     self.tracer.leave(self.tracer.enter_node(node, self.top))  # for observers
             for finding in self.survey.findings:
-                if not finding.call_path and not self.survey.has_error:
+                if not finding.call_path and (finding.kind == "limit" or not self.survey.has_error):
                     self._tell(finding)
             self._tell_of_delegate(are_sizes_made_up)
         if self.delegation.partitions and not self.survey.has_error:
