@@ -1,3 +1,3 @@
-from anftrace.cli import main
+from anftrace.cli import _program
 
-raise SystemExit(main())
+raise SystemExit(_program())

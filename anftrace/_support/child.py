@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,7 +14,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+from anftrace._support.warden import watched
+from anftrace.info.errors import InputError
+
 _QUESTIONS_WORTH = 4  # all questions together get as much time as this many
+_SECONDS_TO_EXIT = 2
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGSYS")
+_KILLED_ON_WINDOWS = (1, 15, 0xC000013A, 0xFFFFFFFF)  # by taskkill, os.kill, Ctrl-C and Stop-Process
 
 
 class NoAnswer(Exception):
@@ -31,18 +38,18 @@ class Child:
     """
 
     def __init__(self, program: Path, runtime: str, *, seconds_each: float = 0, most_bytes: int = 0) -> None:
-        # A limit on processor time ends an endless loop even if we are killed.
-        most_seconds = math.ceil(seconds_each * _QUESTIONS_WORTH * 1.5)
-        self._arguments, self._runtime = [str(program), str(most_bytes), str(most_seconds)], runtime
+        self._arguments, self._runtime = [str(program), str(most_bytes)], runtime
         self._seconds_each = seconds_each or threading.TIMEOUT_MAX / _QUESTIONS_WORTH
         self._process: subprocess.Popen[bytes] | None = None
+        self._warden = contextlib.ExitStack()
         self._seconds_left = self._seconds_each * _QUESTIONS_WORTH
 
     def ask(self, question: dict[str, Any]) -> dict[str, Any]:
+        """Raises `NoAnswer` for what the question may have caused, and `InputError` for a kill from outside."""
         limit, start = min(self._seconds_each, self._seconds_left), time.monotonic()
         if limit <= 0:
             raise NoAnswer(f"{self._runtime} has used up its time")
-        process = self._process = self._process or _start(self._arguments, self._runtime)
+        process = self._process or self._start()
         assert process.stdin and process.stdout
         alarm = threading.Timer(limit, process.kill)
         try:
@@ -52,9 +59,15 @@ class Child:
             return dict(json.loads(process.stdout.readline()))
         except (OSError, ValueError):
             is_late = time.monotonic() - start >= limit
+            alarm.cancel()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_EXIT)
+            status = process.returncode
             self.close()
             if is_late:
                 raise NoAnswer(f"{self._runtime} took too long") from None
+            if status and (cause := outside_cause(status)):
+                raise InputError(f"{self._runtime} {cause}") from None
             raise Crashed(f"{self._runtime} crashed") from None
         finally:
             alarm.cancel()
@@ -69,18 +82,33 @@ class Child:
         if process:
             with contextlib.suppress(OSError), process:  # Leaving closes the pipes, and waits.
                 process.kill()
+                self._warden.close()  # before the id is free for another process
             process.wait()
 
+    def _start(self) -> subprocess.Popen[bytes]:
+        try:
+            self._process = subprocess.Popen(
+                # Without -P, a file of ours could hide a module of the standard library.
+                [sys.executable, "-P", Path(__file__).with_name("child_main.py"), *self._arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            )
+            self._warden.enter_context(watched(self._process.pid))
+        except OSError as error:
+            self.close()
+            raise InputError(f"{self._runtime} could not be started ({error.strerror})") from None
+        return self._process
 
-def _start(arguments: list[str], runtime: str) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(
-            # Without -P, a file of ours could hide a module of the standard library.
-            [sys.executable, "-P", Path(__file__).with_name("child_main.py"), *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1"},
-        )
-    except OSError as error:
-        raise NoAnswer(f"{runtime} could not be started ({error.strerror})") from None
+
+def outside_cause(status: int) -> str | None:
+    """What ended a process with this exit status, unless it was the process's own doing."""
+    if sys.platform == "win32":
+        return f"was ended from outside (exit status {status})" if status in _KILLED_ON_WINDOWS else None
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    if status >= 0 or name in _CRASHES:
+        return None
+    return f"was killed from outside by {name}" + (
+        ", perhaps for lack of memory" if name == "SIGKILL" else ""
+    )

@@ -1,4 +1,4 @@
-"""What a `Child` runs: `child_main.py PROGRAM BYTES SECONDS`, where 0 means no limit.
+"""What a `Child` runs: `child_main.py PROGRAM BYTES`, where 0 means no limit.
 
 The program's `answer` takes each line of JSON as keywords. Neither file imports ours, to start fast.
 """
@@ -18,11 +18,10 @@ def limit(name: str, most: int) -> None:
             resource.setrlimit(getattr(resource, name), (most, most))
 
 
-def main(program: str, most_bytes: str, most_seconds: str) -> None:
+def main(program: str, most_bytes: str) -> None:
     limit("RLIMIT_CORE", 0)
-    for name, most in (("RLIMIT_AS", int(most_bytes)), ("RLIMIT_CPU", int(most_seconds))):
-        if most:
-            limit(name, most)
+    if int(most_bytes):
+        limit("RLIMIT_AS", int(most_bytes))
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Some kernels print.
     answer = runpy.run_path(program)["answer"]

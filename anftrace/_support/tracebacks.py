@@ -3,8 +3,10 @@
 import itertools
 import re
 import time
+from dataclasses import replace
 
 from anftrace import Location
+from anftrace.info.location import source_of
 
 _MAX_FRAMES = 60
 _PYTHON_FRAME = re.compile(r'\s*File "(.*)", line (\d{1,9}), in (.*)')
@@ -36,5 +38,12 @@ def parse_traceback(text: str, as_of: float | None = None) -> Location | None:
             function=frame[3],
             caller=location,
             as_of=as_of or time.time(),
+            recorded=True,
         )
     return location
+
+
+def named_if_inside(location: Location, function: str) -> Location:
+    """For a trace that names one function, and doesn't say which of its frames that is."""
+    named = replace(location, function=function)
+    return named if source_of(named) else location

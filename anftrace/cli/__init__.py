@@ -3,15 +3,21 @@
 import atexit
 import contextlib
 import gc
-import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from anftrace.cli import commands
 from anftrace.cli.arguments import parser
+from anftrace.cli.destinations import require_distinct
 from anftrace.cli.output import complaint_about, listening
+from anftrace.cli.stopping import INTERRUPTED, continue_supervised, interruptible
 
-_INTERRUPTED = 130
+
+def _program() -> int:
+    """`main`, for a process that does nothing else."""
+    if sys.argv[1:2] != ["run"]:  # A script keeps the process, as under `python`.
+        continue_supervised()
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,17 +31,18 @@ def _command(argv: Sequence[str] | None, sinks: contextlib.ExitStack) -> int | C
     """An exit code; or for `run`, the script that is ready to start."""
     try:
         arguments = parser().parse_args(argv)
+        require_distinct(arguments)
         if arguments.run is commands.run:
             script: Callable[[], int] = commands.run(arguments)
             sinks.enter_context(listening(arguments))
             return script
         if argv is None:  # The process is ours.
             _collect_seldom()
-        with _terminated_cleanly(), listening(arguments):
+        with interruptible(), listening(arguments):
             status: int = arguments.run(arguments)
         return status
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
     except Exception as error:  # Exit 1 would claim an error in the model.
         complaint = complaint_about(error)
     with contextlib.suppress(OSError):
@@ -47,13 +54,3 @@ def _collect_seldom() -> None:
     """Importing PyTorch makes a million lasting objects, which Python would search for garbage often."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-
-
-@contextlib.contextmanager
-def _terminated_cleanly() -> Iterator[None]:
-    """Take a time limit's SIGTERM as Ctrl-C, so that child processes and temporary files go too."""
-    with contextlib.ExitStack() as restore:
-        with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            restore.callback(signal.signal, signal.SIGTERM, before)
-        yield

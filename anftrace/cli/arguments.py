@@ -43,7 +43,7 @@ def parser() -> argparse.ArgumentParser:
     run = subcommands.add_parser(
         "run",
         help="run a Python script, and explain its failure",
-        usage="%(prog)s [-o FILE]... [--after] (SCRIPT | -m MODULE) [ARG]...",
+        usage="%(prog)s [-o FILE]... [--after] [--no-source] (SCRIPT | -m MODULE) [ARG]...",
         epilog="The exit status is the script's.",
         allow_abbrev=False,  # The script's own flags must not be taken for short forms of ours.
     )
@@ -86,6 +86,12 @@ def parser() -> argparse.ArgumentParser:
     profile.set_defaults(run=commands.profile)
 
     for command in subcommands.choices.values():
+        command.add_argument(
+            "--no-source",
+            action="store_false",
+            dest="source",
+            help="leave all source text out of every output",
+        )
         command.add_argument("--log", metavar="FILE", help="append every event as a line of JSON")
         command.add_argument("-v", "--verbose", action="store_true", help="echo log events to standard error")
     return root

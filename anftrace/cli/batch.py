@@ -79,8 +79,9 @@ def check_all(arguments: Namespace, check: Callable[[str], Report], save_trace: 
         if not arguments.outputs and counts.keys() - {"ok", _UNREADABLE}:
             print_line("help: for a whole report, check that model alone; `-o reports.txt` writes them all")
 
-    def write(path: str) -> None:
+    def write(path: str) -> list[str]:
         write_atomically(path, "".join(_FORMS[_suffix(path)](result) + "\n" for result in kept).encode())
+        return [file for result in kept if result.report for file in result.report.quoted_files]
 
     write_files([*((path, write) for path in arguments.outputs), (arguments.trace, save_trace)], arguments)
     if counts[_UNREADABLE]:

@@ -7,20 +7,22 @@ import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from anftrace import InputError, Report, checking, dump
+from anftrace import InputError, Report, checking
 from anftrace._support.arrays import are_positional, read_arrays, type_of
 from anftrace.cli import batch
-from anftrace.cli.output import Writer, deliver
-from anftrace.telemetry import ProfileEvent, Severity, TraceRecorder, emit, log
+from anftrace.cli.output import Writer, deliver, save
+from anftrace.telemetry import Profile, ProfileEvent, Severity, TraceRecorder, emit, log
 
+_Result = TypeVar("_Result", Report, Profile)
 _SHOW_A_GRAPH = (".ir", ".dot", ".svg", ".png", ".pdf")
 
 
 def check(arguments: Namespace) -> int:
-    recorder = TraceRecorder()
+    recorder = TraceRecorder(source=arguments.source)
     data = None if arguments.data is None else read_arrays(arguments.data)
 
     def checked(target: str) -> Report:
@@ -40,10 +42,10 @@ def check(arguments: Namespace) -> int:
         drawn = _run(checking.snapshot, target, arguments)
         return replace(report, graph=drawn.graph, listing=drawn.listing)
 
-    def write(path: str) -> None:
+    def write(path: str) -> Sequence[str]:
         # With no fault to centre on, the whole model is what there is to see.
         needs_graph = path.lower().endswith(_SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
-        dump(whole() if needs_graph else report, path)
+        return save(whole() if needs_graph else report, path)
 
     deliver(
         report, [*((path, write) for path in arguments.outputs), (arguments.trace, recorder.save)], arguments
@@ -66,6 +68,7 @@ def run(arguments: Namespace) -> Callable[[], int]:
         is_module=arguments.is_module,
         outputs=arguments.outputs,
         after=arguments.after,
+        source=arguments.source,
     )
 
 
@@ -76,7 +79,7 @@ def draw(arguments: Namespace) -> int:
 def show(arguments: Namespace) -> int:
     if arguments.target.lower().endswith((".ir", ".dat")):
         engine = importlib.import_module("anftrace.engines.mindspore")
-        return _finish(engine.read(arguments.target), arguments)
+        return _finish(_as_asked(engine.read(arguments.target), arguments), arguments)
     from anftrace._support.files import read_text
 
     text = read_text(arguments.target)
@@ -84,7 +87,7 @@ def show(arguments: Namespace) -> int:
         report = Report.from_json(text)
     except InputError as error:
         raise InputError(f"{arguments.target}: {error}") from None
-    return _finish(report, arguments)
+    return _finish(_as_asked(report, arguments), arguments)
 
 
 def profile(arguments: Namespace) -> int:
@@ -93,7 +96,9 @@ def profile(arguments: Namespace) -> int:
     result = engine.profile(
         arguments.target, arguments.inputs, dims=dict(arguments.dims or ()), progress=True, **options
     )
-    files: list[tuple[str | None, Writer]] = [(path, result.dump) for path in arguments.outputs]
+    result = _as_asked(result, arguments)
+    write = functools.partial(save, result)
+    files: list[tuple[str | None, Writer]] = [(path, write) for path in arguments.outputs]
     if result.kernels:
         files += [(arguments.trace, result.save_trace), (arguments.descriptors, result.save_descriptors)]
     deliver(result, files, arguments)
@@ -113,9 +118,13 @@ def _run(action: Callable[..., Report], target: str, arguments: Namespace, **opt
         report = action(target, arguments.inputs, dims=dict(arguments.dims or ()), engine=engine, **options)
     emit(ProfileEvent("session", name, started, time.time_ns() // 1000 - started))
     log(Severity.INFO, f"{target}: {report.verdict}")
-    return report
+    return _as_asked(report, arguments)
+
+
+def _as_asked(result: _Result, arguments: Namespace) -> _Result:
+    return result if arguments.source else result.without_source()
 
 
 def _finish(report: Report, arguments: Namespace) -> int:
-    deliver(report, [(path, functools.partial(dump, report)) for path in arguments.outputs], arguments)
+    deliver(report, [(path, functools.partial(save, report)) for path in arguments.outputs], arguments)
     return int(report.verdict == "error")

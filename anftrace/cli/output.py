@@ -7,10 +7,11 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 
-from anftrace import InputError, Report, print_traceback
+from anftrace import InputError, Report, dump, print_traceback
+from anftrace._support.sharing import quoting_notice
 from anftrace.telemetry import JsonLinesSink, LogEvent, Profile, attach
 
-Writer = Callable[[str], None]
+Writer = Callable[[str], Sequence[str] | None]  # It returns the sources that the file quotes, if any.
 
 
 @contextlib.contextmanager
@@ -18,13 +19,21 @@ def listening(arguments: Namespace) -> Iterator[None]:
     with contextlib.ExitStack() as sinks:
         if arguments.log:
             _spare_the_input(arguments.log, arguments)
-            sinks.enter_context(attach(JsonLinesSink(arguments.log)))
+            sinks.enter_context(attach(JsonLinesSink(arguments.log), source=arguments.source))
         if arguments.verbose:
             echo = logging.StreamHandler()
             echo.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
             echo.addFilter(lambda record: isinstance(vars(record)["event"], LogEvent))
-            sinks.enter_context(attach(echo))
+            sinks.enter_context(attach(echo, source=arguments.source))
         yield
+
+
+def save(result: Report | Profile, path: str) -> Sequence[str]:
+    if isinstance(result, Profile):
+        result.dump(path)
+    else:
+        dump(result, path)
+    return result.quoted_files
 
 
 def deliver(
@@ -37,13 +46,17 @@ def deliver(
 
 def write_files(files: Sequence[tuple[str | None, Writer]], arguments: Namespace) -> None:
     problems = []
+    quoted: dict[str, Sequence[str]] = {}
     for path, write in files:
         try:
             if path is not None:
                 _spare_the_input(path, arguments)
-                write(path)
+                quoted[path] = write(path) or ()
         except InputError as problem:
             problems.append(problem)
+    if notice := quoting_notice(quoted):
+        with contextlib.suppress(OSError):
+            print(notice, file=sys.stderr)
     if problems:
         raise problems[0]
 

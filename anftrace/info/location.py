@@ -10,7 +10,7 @@ import time
 from collections import deque
 from dataclasses import KW_ONLY, dataclass, field, replace
 
-from anftrace.info.source import read_source
+from anftrace.info.source import SourceFile, is_local, read_source
 from anftrace.info.text import cells, displayed, printable
 
 _MAX_LINES = 40
@@ -33,6 +33,9 @@ class Location:
 
     `text` holds the whole lines of the span as the engine saw them, and wins over the file. Without it
     the file is read, and the lines carry a `caveat` if the file is newer than `as_of`.
+
+    Set `recorded` for a position that a model or a dump states, since that may name any file. The file then
+    counts only if the span lies inside a function called `function`. This covers callers and origins too.
     """
 
     file: str | None
@@ -48,6 +51,7 @@ class Location:
     function: str | None = None
     caveat: str | None = None
     as_of: float = field(default_factory=time.time, repr=False, compare=False)
+    recorded: bool = field(default=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.file is not None:
@@ -87,15 +91,18 @@ def pin(location: Location) -> Location:
     """A copy that needs no file and no provenance chain: the source, with its text, passes and callers."""
     chain: list[Location] = []
     pending = [location]
+    recorded = False  # Once set, it holds for all that the location leads on to.
     while pending and len(chain) < _MAX_CALLERS:
         here = pending.pop()
         route, *others = _routes(here) or [[here]]
+        recorded = recorded or any(step.recorded for steps in (route, *others) for step in steps)
         passes = [step.via for step in reversed(route) if step.via]
         parts = [*(other[-1] for other in others), *(origin.source() for origin in route[-1].origins)]
         elsewhere = {str(part): part for part in parts[:_MAX_FUSED] if part and str(part) != str(route[-1])}
-        fused = [replace(_with_text(part), caller=None, origins=()) for part in elsewhere.values()]
+        is_doubted = recorded or any(origin.recorded for origin in route[-1].origins)
+        fused = [replace(_with_text(p, is_doubted), caller=None, origins=()) for p in elsewhere.values()]
         via = ", ".join(dict.fromkeys(passes)) or None
-        chain.append(replace(_with_text(route[-1]), via=via, origins=tuple(fused)))
+        chain.append(replace(_with_text(route[-1], recorded), via=via, origins=tuple(fused)))
         # Each inlining wraps the one before, so the caller nearest to the source is the innermost.
         pending += [step.caller for step in route if step.caller]
     pinned = replace(chain.pop(), caller=None)
@@ -165,8 +172,26 @@ def _routes(location: Location) -> list[list[Location]]:
     return routes
 
 
-def _with_text(location: Location) -> Location:
-    source = read_source(location.file) if location.file and (location.line or 0) > 0 else None
+def source_of(location: Location) -> SourceFile | None:
+    """The location's file, if a report may tell anything of it.
+
+    A recorded position in any other file reads as if there were no such file, so a model can't probe one.
+    Recorded text that matches needs no file: it is shown as recorded.
+    """
+    file, line = location.file, location.line
+    if not file or not line or line < 0:
+        return None
+    if not location.recorded:
+        return read_source(file)
+    source = read_source(file) if location.function and is_local(file) else None
+    last = max(location.end_line or 0, line)
+    return source if source and source.is_in_function(location.function, line, last) else None
+
+
+def _with_text(location: Location, recorded: bool) -> Location:
+    if recorded and not location.recorded:
+        location = replace(location, recorded=True)
+    source = source_of(location)
     if location.text is not None:
         lines = re.split(r"\r?\n", location.text.rstrip())[:_MAX_LINES]
         now = source.lines[location.line - 1 : location.line] if source and location.line else lines

@@ -1,22 +1,49 @@
 """Reading source lines from a path that may name anything."""
 
+import ast
 import functools
 import linecache
 import os
 import re
 import stat
-from typing import NamedTuple
+import warnings
+from dataclasses import dataclass
+from pathlib import PurePath
 
 from anftrace.info.decoding import coding_line, decode
 
 MAX_SOURCE_BYTES = 64 << 20
-# A model can record any path, so a file is excerpted only if its name says that it is source.
+_MAX_PARSED_CHARACTERS = 2 << 20
+_LONGEST_PATH = 4096
+_MAX_LINKS = 40
 _SOURCE_NAME = re.compile(r"(?i)\.(py[iwx]?|onnxtxt|onnxtext|ir|mlir|c|cc|cpp|h|cu|rs|jl|lua|ml|hs|scm)$")
+# A share or a device on Windows, with either slash; a URL; the folders that mount a host when it is named.
+_NETWORK = re.compile(r"(?i)\s*([/\\]{2}|[/\\]\?\?[/\\]|[a-z][\w+.-]+:[/\\]{2}|/(net|afs|network)/)")
 
 
-class SourceFile(NamedTuple):
+@dataclass(frozen=True)
+class SourceFile:
     lines: list[str]
     modified: float
+
+    def is_in_function(self, name: str | None, first: int, last: int) -> bool:
+        """Whether these lines lie inside one `def` of that name. `<module>` and `<lambda>` name none."""
+        extents = self._functions.get(name.rpartition(".")[2], ()) if name else ()
+        return any(start <= first <= last <= end for start, end in extents)
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, list[tuple[int, int]]]:
+        text = "\n".join(self.lines)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(text if len(text) <= _MAX_PARSED_CHARACTERS else "")
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return {}
+        found: dict[str, list[tuple[int, int]]] = {}
+        for syntax in ast.walk(tree):
+            if isinstance(syntax, ast.FunctionDef | ast.AsyncFunctionDef):
+                found.setdefault(syntax.name, []).append((syntax.lineno, syntax.end_lineno or 0))
+        return found
 
 
 def read_source(path: str) -> SourceFile | None:
@@ -29,8 +56,35 @@ def read_source(path: str) -> SourceFile | None:
         return None
     if not _SOURCE_NAME.search(os.path.realpath(path)):
         return None
-    lines = _read_lines(os.path.abspath(path), status.st_mtime_ns, status.st_size)
-    return None if lines is None else SourceFile(lines, status.st_mtime)
+    return _read_file(os.path.abspath(path), status.st_mtime_ns, status.st_size)
+
+
+def is_local(path: str) -> bool:
+    """Whether the path stays off the network, where even a `stat` would call a host and may log in to it.
+
+    Links are followed by hand, so that each one's target is judged before it is touched.
+    """
+    if len(path) > _LONGEST_PATH or _NETWORK.match(path):
+        return False
+    try:
+        reached, links = "" if os.path.isabs(path) else os.getcwd(), 0
+        pending = list(reversed(PurePath(path).parts))
+        while pending:
+            step = os.path.normpath(os.path.join(reached, pending.pop()))
+            if _NETWORK.match(step) or links > _MAX_LINKS:
+                return False
+            if not os.path.islink(step):
+                reached = step
+                continue
+            # Windows spells a link to a local drive as \\?\C:\...
+            target = re.sub(r"^\\\\\?\\(?=[A-Za-z]:)", "", os.readlink(step))
+            if _NETWORK.match(target):
+                return False
+            pending += reversed(PurePath(target).parts)
+            links += 1
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def _read_cell(name: str) -> SourceFile | None:
@@ -42,7 +96,7 @@ def _read_cell(name: str) -> SourceFile | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _read_lines(path: str, _modified: int, size: int) -> list[str] | None:
+def _read_file(path: str, modified_ns: int, size: int) -> SourceFile | None:
     try:
         with open(path, "rb") as file:
             data = file.read(size)
@@ -50,4 +104,4 @@ def _read_lines(path: str, _modified: int, size: int) -> list[str] | None:
     except (OSError, ValueError, LookupError):
         return None
     # Not `splitlines`, which also breaks at form feeds and would shift the line numbers.
-    return text.removesuffix("\n").split("\n")
+    return SourceFile(text.removesuffix("\n").split("\n"), modified_ns / 1e9)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from anftrace import InputError, Report, dump, print_traceback
+from anftrace._support.sharing import quoting_notice
 from anftrace.integrations.explainer import Explainer, joined, not_yet_shown
 from anftrace.integrations.program import prepare
 from anftrace.integrations.tracebacks import hide_our_frames
@@ -16,7 +17,13 @@ from anftrace.render.files import FORMATS
 
 
 def run(
-    target: str, arguments: Sequence[str], *, is_module: bool, outputs: Sequence[str], after: bool
+    target: str,
+    arguments: Sequence[str],
+    *,
+    is_module: bool,
+    outputs: Sequence[str],
+    after: bool,
+    source: bool = True,
 ) -> Callable[[], int]:
     """Refuse what can't be run, with `InputError`. Else give the function that runs it to its exit code."""
     for path in outputs:
@@ -24,10 +31,10 @@ def run(
             raise InputError(f"cannot write {path}: unknown suffix; use one of {' '.join(FORMATS)}")
     files = [os.path.abspath(path) for path in outputs]  # The program may change directory.
     program = prepare(target, arguments, is_module=is_module)
-    return lambda: _supervise(program, files, after)
+    return lambda: _supervise(program, files, after, source)
 
 
-def _supervise(program: Callable[[], object], files: Sequence[str], after: bool) -> int:
+def _supervise(program: Callable[[], object], files: Sequence[str], after: bool, source: bool) -> int:
     explainer, process = Explainer("<module>"), os.getpid()
     ending: BaseException | None = None
     with contextlib.nullcontext() if after else explainer.watching(sys._getframe()):
@@ -40,7 +47,7 @@ def _supervise(program: Callable[[], object], files: Sequence[str], after: bool)
             _print_as_python_does(ending)
     finally:
         if os.getpid() == process:  # A child that the program forked may end here too.
-            _report(explainer, _failure_in(ending), files)
+            _report(explainer, _failure_in(ending), files, source)
     if isinstance(ending, KeyboardInterrupt):
         # Python dies of SIGINT, after its cleanup, only if this reaches it. It has been printed already.
         sys.excepthook = lambda *_: None
@@ -71,7 +78,7 @@ def _print_as_python_does(error: BaseException) -> None:
             sys.__excepthook__(type(each), each, each.__traceback__)
 
 
-def _report(explainer: Explainer, error: BaseException | None, files: Sequence[str]) -> None:
+def _report(explainer: Explainer, error: BaseException | None, files: Sequence[str], source: bool) -> None:
     report = explainer.explain(error) if error is not None else Report()
     warnings = explainer.warnings()
     unseen = joined(not_yet_shown(report, error) if error is not None else report, warnings)
@@ -79,14 +86,20 @@ def _report(explainer: Explainer, error: BaseException | None, files: Sequence[s
         _flush_stdout()
         with _despite_a_closed_stream():
             sys.stderr.write("\n")
-            print_traceback(unseen)
+            print_traceback(unseen if source else unseen.without_source())
     whole = joined(report, warnings)
+    whole = whole if source else whole.without_source()
+    quoted = {}
     for path in files if whole.diagnostics else ():
         try:
             dump(whole, path)
+            quoted[path] = whole.quoted_files
         except InputError as problem:
             with _despite_a_closed_stream():
                 sys.stderr.write(f"anftrace: {problem}\n")
+    if notice := quoting_notice(quoted):
+        with _despite_a_closed_stream():
+            sys.stderr.write(f"{notice}\n")
 
 
 def _flush_stdout() -> None:

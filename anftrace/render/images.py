@@ -6,8 +6,10 @@ import importlib.util
 import shutil
 import subprocess
 import sys
+from signal import strsignal
 from subprocess import PIPE
 
+from anftrace._support.warden import watched
 from anftrace.info.errors import InputError
 
 TIME_LIMIT = 120.0
@@ -25,7 +27,8 @@ def render(source: str, format: str, *, time_limit: float = TIME_LIMIT) -> bytes
     try:
         with subprocess.Popen(_command(format), stdin=PIPE, stdout=PIPE, stderr=PIPE) as child:
             try:
-                image, complaints = child.communicate(source.encode(), time_limit)
+                with watched(child.pid):
+                    image, complaints = child.communicate(source.encode(), time_limit)
             finally:
                 child.kill()
                 child.wait()
@@ -35,6 +38,8 @@ def render(source: str, format: str, *, time_limit: float = TIME_LIMIT) -> bytes
         ) from None
     except OSError as error:
         raise InputError(f"could not run Graphviz: {error}") from None
+    if child.returncode < 0:
+        raise InputError(f"Graphviz was ended by signal {-child.returncode} ({strsignal(-child.returncode)})")
     if child.returncode or not image:
         raise InputError(f"Graphviz failed: {_cause(complaints, child.returncode)}")
     return image

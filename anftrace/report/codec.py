@@ -63,6 +63,8 @@ def decode(hint: Any, data: Any, path: str, depth: int = 0) -> Any:
             for name, field in _hints(hint).items()
             if name in data
         }
+        if hint is Location:  # A stored report may name any file.
+            fields["recorded"] = True
         try:
             return hint(**fields)
         except TypeError:

@@ -134,6 +134,7 @@ class Reader:
             location.function,
             location.via,
             location.caveat,
+            location.recorded,
             id(location.caller),
             id(location.origins),
         )

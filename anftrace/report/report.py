@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from anftrace.info.errors import InputError
 from anftrace.report.codec import decode, encode
+from anftrace.report.quoting import quoted_files, without_source
 from anftrace.report.records import Accepts, Argument, Body, Diagnostic, Graph, is_undecided
 from anftrace.report.whole import WholeGraph
 
@@ -37,6 +38,15 @@ class Report:
         if any(map(is_undecided, self.diagnostics)):
             return "undecided"
         return "ok"
+
+    @property
+    def quoted_files(self) -> tuple[str, ...]:
+        """The files whose lines the report holds."""
+        return quoted_files(self)
+
+    def without_source(self) -> Report:
+        """A copy to share: it has every position, but no source line, nor a name that was cut from one."""
+        return without_source(self)
 
     def to_json(self) -> str:
         fields = {key: value for key, value in encode(self).items() if value or key not in _OPTIONAL}

@@ -74,9 +74,13 @@ def _nests(start: int, end: int, ends: list[int]) -> bool:
 
 
 class TraceRecorder:
-    """As a `with` block, times every frame. Past `limit` it drops the oldest, and counts them."""
+    """As a `with` block, times every frame. Past `limit` it drops the oldest, and counts them.
 
-    def __init__(self, limit: int = 200_000) -> None:
+    With `source=False` an error is recorded by its class, since its message may quote source.
+    """
+
+    def __init__(self, limit: int = 200_000, *, source: bool = True) -> None:
+        self._has_source = source
         self._slices: deque[Slice] = deque(maxlen=limit)
         self._open: dict[Frame, list[tuple[int, int, dict[str, str]]]] = {}
         self._lanes: dict[tuple[int, str], int] = {}

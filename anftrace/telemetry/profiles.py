@@ -15,6 +15,7 @@ from anftrace.render.excerpt import short_path
 from anftrace.render.files import dump, write_atomically
 from anftrace.render.text import format_text
 from anftrace.report.codec import encode
+from anftrace.report.quoting import quoted_files, without_source
 from anftrace.report.report import Report
 from anftrace.telemetry import descriptors
 from anftrace.telemetry.chrome import write_trace
@@ -60,6 +61,15 @@ class Profile:
     def time(self) -> float:
         """Microseconds a run, in kernels."""
         return sum(kernel.time for kernel in self.kernels)
+
+    @property
+    def quoted_files(self) -> tuple[str, ...]:
+        """The files whose lines the profile holds."""
+        return quoted_files(self)
+
+    def without_source(self) -> Profile:
+        """A copy to share, as `Report.without_source` makes."""
+        return without_source(self)
 
     def by(self, grouping: Grouping) -> dict[str, float]:
         """Microseconds a run, the largest first."""

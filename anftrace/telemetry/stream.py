@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 
+from anftrace.report.quoting import without_source
 from anftrace.report.records import Diagnostic
 from anftrace.telemetry.events import Event, LogEvent, Severity
 from anftrace.telemetry.sinks import logging_sink
@@ -21,8 +22,8 @@ _delivering = threading.local()
 class _Subscriber:
     """Wraps a sink as an observer, so that what the sink raises never reaches the engine."""
 
-    def __init__(self, sink: Sink, is_telemetry: bool) -> None:
-        self.sink, self.is_telemetry = sink, is_telemetry
+    def __init__(self, sink: Sink, is_telemetry: bool, has_source: bool) -> None:
+        self.sink, self.is_telemetry, self.has_source = sink, is_telemetry, has_source
         for hook in () if is_telemetry else ("on_enter", "on_leave"):
             if hasattr(sink, hook):
                 setattr(self, hook, getattr(sink, hook))
@@ -39,6 +40,8 @@ class _Subscriber:
     def on_diagnostic(self, diagnostic: Diagnostic) -> None:
         if diagnostic.code == "stack":
             return
+        if not self.has_source:
+            diagnostic = without_source(diagnostic)
         node, attributes = diagnostic.node, {"stack": [call.name for call in diagnostic.stack[-32:]]}
         facts = {"node": node.name, "op": node.op, "scope": node.scope} if node else {}
         place = str(node.location) if node and node.location else ""
@@ -49,13 +52,16 @@ class _Subscriber:
         )
 
 
-def attach(sink: Sink | logging.Logger | logging.Handler, *, telemetry: bool = False) -> Observation:
+def attach(
+    sink: Sink | logging.Logger | logging.Handler, *, telemetry: bool = False, source: bool = True
+) -> Observation:
     """Send every event to `sink` until the result is closed, or its `with` block ends.
 
     Each diagnostic that an engine reports is a log event. A sink marked for `telemetry` gets only the log
-    events that are errors or fatal.
+    events that are errors or fatal. With `source=False`, a diagnostic's message quotes no source.
     """
-    return observe(_Subscriber(logging_sink(sink) if isinstance(sink, logging.Filterer) else sink, telemetry))
+    deliver = logging_sink(sink) if isinstance(sink, logging.Filterer) else sink
+    return observe(_Subscriber(deliver, telemetry, source))
 
 
 def emit(event: Event) -> None:

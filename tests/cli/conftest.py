@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from anftrace.cli import main
@@ -17,6 +19,7 @@ def run(capsys):
     def run(*arguments):
         status = main(list(map(str, arguments)))
         out, err = capsys.readouterr()
+        err = re.sub(r"(?m)^note: .* quotes? source from .*\n", "", err)
         assert err.count("\n") == (status == 2), err
         return status, err if status == 2 else out
 

@@ -55,6 +55,7 @@ def parse_location(line: str, source: str = "") -> Location | None:
         last or first,
         None if end is None else end + 1,
         text=rest[span.end() + 1 :].rpartition("/")[0] or source or None,
+        recorded=True,
     )
 
 

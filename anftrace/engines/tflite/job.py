@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from anftrace import Collector, InputError, Value
 from anftrace._support.files import Path
+from anftrace._support.warden import scratch_folder, using_scratch
 from anftrace._support.words import listed
 from anftrace.checking import Job, Run
 from anftrace.engines.tflite import litert, open_sizes, refusals, structure, xnnpack
@@ -29,8 +29,8 @@ _LARGEST_SIZE = 2**31 - 1
 def open_job(target: Path | bytes) -> Iterator[TfliteJob]:
     with contextlib.ExitStack() as cleanup:
         if isinstance(target, bytes | bytearray):
-            path = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.tflite")
-            with open(path, "wb") as file:
+            path = os.path.join(cleanup.enter_context(scratch_folder()), "model.tflite")
+            with using_scratch(), open(path, "wb") as file:
                 file.write(target)
             model = load(path, "the model")
         else:

@@ -6,15 +6,18 @@ LiteRT ships no reader for it. Fields are numbered as in TensorFlow's `debug_met
 from __future__ import annotations
 
 import contextlib
+import re
 import struct
 from dataclasses import replace
 from typing import Any
 
 from anftrace import Location
+from anftrace._support.tracebacks import named_if_inside
 
 _CALL_SITE, _FILE_LINE, _FUSED, _NAME, _OPAQUE = range(1, 6)
 _LOCATION = 1  # the kind of an attribute
 _LONGEST = 256
+_TRACED_FUNCTION = re.compile(r"@__inference_(\w+)_\d+$")
 
 
 class _Table:
@@ -57,6 +60,8 @@ class _Table:
 class _Traceback(list[Location]):
     """The stack of an operator that TensorFlow names `op@function`. It is stored outermost first."""
 
+    function: str | None = None  # the one that was traced, to which some of the frames belong
+
 
 class SourceLines:
     """The location of each operator. A damaged buffer costs only the lines."""
@@ -64,7 +69,8 @@ class SourceLines:
     def __init__(self, model: Any, saved: float) -> None:
         self._saved = saved
         self._stacks: dict[int, list[Location]] = {}  # by attribute, innermost first
-        self._python_ops: set[int] = set()
+        self._python_ops: dict[int, str] = {}  # their names, by attribute
+        self._file_lines: set[int] = set()
         self._operators: dict[tuple[int, int], list[int]] = {}
         for entry in model.metadata or ():
             if entry.name == b"debug_metadata":
@@ -72,7 +78,10 @@ class SourceLines:
                     self._read(_Table(bytes(model.buffers[entry.buffer].data), 0).tables(1)[0])
 
     def find(self, subgraph: int, operator: int) -> Location | None:
-        return _linked(self._first(self._operators.get((subgraph, operator), [])))
+        stack = self._first(self._operators.get((subgraph, operator), []))
+        if isinstance(stack, _Traceback) and stack.function:
+            stack = [site if site.function else named_if_inside(site, stack.function) for site in stack]
+        return _linked(stack)
 
     def _read(self, conversion: _Table) -> None:
         # A location is stored after its parts.
@@ -85,19 +94,28 @@ class SourceLines:
 
     def _stack(self, index: int, kind: int, table: _Table) -> list[Location]:
         if kind == _FILE_LINE:  # The column is always a stand-in.
-            file = table.raw(0).decode(errors="replace")
-            return [Location(file, table.number(1), as_of=self._saved)] if file and table.number(1) else []
+            self._file_lines.add(index)
+            file, line = table.raw(0).decode(errors="replace"), table.number(1)
+            return [Location(file, line, as_of=self._saved, recorded=True)] if file and line else []
         if kind == _CALL_SITE:
             callee, caller = self._first([table.number(0)]), self._first([table.number(1)])
             if table.number(0) in self._python_ops:
-                return _Traceback([*callee, *caller][::-1])
+                traceback = _Traceback([*callee, *caller][::-1])
+                traced = _TRACED_FUNCTION.search(self._python_ops[table.number(0)])
+                traceback.function = traced[1] if traced else None
+                return traceback
             # A traceback is whole. What it was inlined into only tells of the converter.
             return callee if isinstance(callee, _Traceback) or not callee else [*callee, *caller][:_LONGEST]
-        if kind == _NAME and b"@" in table.raw(0):
-            self._python_ops.add(index)
+        if kind == _NAME:
+            name, inner = table.raw(0).decode(errors="replace")[:_LONGEST], self._first([table.number(1)])
+            if "@" in name:
+                self._python_ops[index] = name
+            elif table.number(1) in self._file_lines and all(map(str.isidentifier, name.split("."))):
+                return [replace(site, function=name) for site in inner]  # This is how MLIR names a frame.
+            return inner
         if kind == _FUSED:
             return self._first(table.numbers(0))
-        return self._first([table.number(1)]) if kind in (_NAME, _OPAQUE) else []
+        return self._first([table.number(1)]) if kind == _OPAQUE else []
 
     def _first(self, attributes: list[int]) -> list[Location]:
         return next((stack for index in attributes if (stack := self._stacks.get(index))), [])
@@ -106,7 +124,7 @@ class SourceLines:
 def beyond(location: Location | None, call: Location | None) -> Location | None:
     """A line in a subgraph has the whole stack. Leave out the part that the calling node already shows."""
     sites, shown = _unlinked(location), _unlinked(call)
-    while len(sites) > 1 and shown and sites[-1] == shown.pop():
+    while len(sites) > 1 and shown and str(sites[-1]) == str(shown.pop()):
         sites.pop()
     return _linked(sites)
 

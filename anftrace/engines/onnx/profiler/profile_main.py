@@ -8,6 +8,8 @@ import numpy as np
 
 
 class Session:
+    first_run = 0  # microseconds from the epoch
+
     def start(self) -> None:
         import onnxruntime
 
@@ -35,13 +37,11 @@ class Session:
             self.feeds = {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
 
     def run(self) -> None:
+        self.first_run = self.first_run or time.time_ns() // 1000
         self.session.run(None, self.feeds)
 
     def finish(self) -> dict[str, Any]:
-        return {
-            "began": self.session.get_profiling_start_time_ns() // 1000,
-            "file": self.session.end_profiling(),
-        }
+        return {"first_run": self.first_run, "file": self.session.end_profiling()}
 
 
 _session, _logs = Session(), list[tuple[Any, ...]]()

@@ -7,7 +7,6 @@ import math
 import os
 import re
 import statistics
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from onnx import ModelProto
 from anftrace import Collector, InputError, Report, Tracer, Value
 from anftrace._support.arrays import are_positional, read_arrays, type_of
 from anftrace._support.files import Path
+from anftrace._support.warden import scratch_folder
 from anftrace._support.words import spelled
 from anftrace.checking import Inputs, Run, check
 from anftrace.engines.onnx.adapter import OnnxAdapter, Thing, reference
@@ -90,7 +90,7 @@ def _profile(
     # Made-up integers may be indices, which 0 suits, or lengths and counts, which it doesn't.
     for integer in (1, 0) if given is None and any(v.dtype[0] in "iu" for v in specs.values()) else (1,):
         arrays = running.made_up(specs, integer) if given is None else given
-        with tempfile.TemporaryDirectory(prefix="anftrace-") as folder:
+        with scratch_folder() as folder:
             try:
                 recording = running.record(model, arrays, folder, runs=warmup + runs, **options)
             except running.Refusal as error:
@@ -155,7 +155,9 @@ class _View:
         named = re.findall(r"Name:'(.*?)'|[Nn]ode \((.*?)\)|node with name '(.*?)'", str(refusal))
         names = [name for groups in named for name in groups if name in self.trails]
         reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : ", "", str(refusal).rpartition("Status Message: ")[2])
-        reason = re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason).strip()
+        reason = re.sub(
+            r"(/|\b[A-Za-z]:\\)\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason
+        ).strip()
         help = (
             "the inputs were made up; if their values matter, give real ones with --data"
             if is_made_up and "while running" in str(refusal)

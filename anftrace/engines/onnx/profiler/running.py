@@ -19,11 +19,14 @@ import onnx.inliner
 from anftrace import InputError, Value
 from anftrace._support.arrays import MAX_ARRAY_BYTES
 from anftrace._support.child import Child, NoAnswer
+from anftrace._support.warden import using_scratch
 from anftrace.engines.onnx.file.locations import TextSpans, addressed_nodes
 from anftrace.engines.onnx.file.model import Model
 from anftrace.engines.onnx.ir.types import from_value, to_proto
 from anftrace.engines.onnx.operators.op import Array
 from anftrace.telemetry import LogEvent, Severity, Source, StatusCode, emit, log
+
+_SPARE_BYTES = 1 << 16  # more than the unused end of a disk's block
 
 
 class Refusal(Exception):
@@ -108,8 +111,9 @@ def record(
     progress: bool,
 ) -> Recording:
     """Run the model in a child process, since onnxruntime can crash. Raises `Refusal`."""
-    Path(folder, "model.onnx").write_bytes(model.proto.SerializeToString())
-    np.savez(Path(folder, "inputs.npz"), *arrays.values())
+    with using_scratch():
+        Path(folder, "model.onnx").write_bytes(model.proto.SerializeToString())
+        np.savez(Path(folder, "inputs.npz"), *arrays.values())
     child = Child(Path(__file__).with_name("profile_main.py"), "onnxruntime")
     home = os.path.dirname(os.path.abspath(model.path or "model"))
     try:
@@ -128,12 +132,28 @@ def record(
             _ask(child, "run")
         answer = _ask(child, "finish")
     except Refusal as refusal:
+        _require_room(folder)
         log(Severity.ERROR, str(refusal), category="onnxruntime", status=refusal.status)
         raise
     finally:
         child.close()
-    events = json.loads(Path(answer["file"]).read_text("utf-8", "replace"), strict=False)
-    return Recording(events, answer["began"], onnx.load(Path(folder, "ran.onnx"), load_external_data=False))
+    _require_room(folder)
+    with using_scratch():
+        events = json.loads(Path(answer["file"]).read_text("utf-8", "replace"), strict=False)
+        ran = onnx.load(Path(folder, "ran.onnx"), load_external_data=False)
+    # onnxruntime's clock counts from the epoch on Linux, but from the machine's start elsewhere.
+    first_run = min((event["ts"] for event in events if event["name"] == "model_run"), default=0)
+    return Recording(events, answer["first_run"] - first_run, ran)
+
+
+def _require_room(folder: str) -> None:
+    """Out of room, onnxruntime cuts a file short or blames the model. So see whether each could grow."""
+    with using_scratch():
+        for path in [*Path(folder).iterdir(), Path(folder, "spare")]:
+            with open(path, "ab") as file:
+                size = file.tell()
+                file.write(bytes(_SPARE_BYTES))
+                file.truncate(size)
 
 
 def _start(child: Child) -> None:
