@@ -1,3 +1,3 @@
-from anftrace.cli import _program
+from anftrace.cli import program
 
-raise SystemExit(_program())
+raise SystemExit(program())

@@ -13,7 +13,7 @@ from anftrace.cli.output import complaint_about, listening
 from anftrace.cli.stopping import INTERRUPTED, continue_supervised, interruptible
 
 
-def _program() -> int:
+def program() -> int:
     """`main`, for a process that does nothing else."""
     if sys.argv[1:2] != ["run"]:  # A script keeps the process, as under `python`.
         continue_supervised()
