@@ -28,8 +28,12 @@ class SourceFile:
 
     def is_in_function(self, name: str | None, first: int, last: int) -> bool:
         """Whether these lines lie inside one `def` of that name. `<module>` and `<lambda>` name none."""
+        return self.function_around(name, first, last) is not None
+
+    def function_around(self, name: str | None, first: int, last: int) -> tuple[int, int] | None:
+        """The first and last line of the innermost `def` of that name that holds these lines."""
         extents = self._functions.get(name.rpartition(".")[2], ()) if name else ()
-        return any(start <= first <= last <= end for start, end in extents)
+        return max(((start, end) for start, end in extents if start <= first <= last <= end), default=None)
 
     @functools.cached_property
     def _functions(self) -> dict[str, list[tuple[int, int]]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
+from anftrace.info.location import Location, callers, source_of
 from anftrace.report.inventory import Inventory, Spot
 from anftrace.report.origins import Visit, Visits, formula_text, split_facet
 from anftrace.report.reader import Item, Reader
@@ -41,9 +42,8 @@ def gather(inventory: Inventory, outputs: Sequence[Item]) -> WholeGraph:
     )
     visits = [(visit, found) for visit in _visits(reader, spots, results) if (found := port(visit.item))]
     links = tuple(_links(visits))
-    return WholeGraph(
-        members, tuple(modules), tuple(filter(None, map(port, outputs))), links, (), tuple(reader.notes())
-    )
+    ends = tuple(filter(None, map(port, outputs)))
+    return WholeGraph(members, tuple(modules), ends, links, _excerpts(members), tuple(reader.notes()))
 
 
 class UniqueNames:
@@ -60,6 +60,45 @@ class UniqueNames:
             name = f"{wanted}_{self._counts[wanted] + 1}"
         self._taken.add(name)
         return name
+
+
+def _excerpts(members: Sequence[Member]) -> tuple[Location, ...]:
+    """The user's functions, by file and line. None lies inside another."""
+    places = {
+        (place.file, place.line, place.end_line, place.function): place
+        for member in members
+        if member.node.location
+        for place in (member.node.location, *callers(member.node.location))
+        if place.file and place.line and place.text and not place.in_library
+    }
+    files = {file: rank for rank, file in enumerate(dict.fromkeys(place.file for place in places.values()))}
+    found = sorted(
+        map(_excerpt, places.values()), key=lambda e: (files[e.file], e.line or 0, -(e.end_line or 0))
+    )
+    kept: list[Location] = []
+    for excerpt in found:
+        if not kept or kept[-1].file != excerpt.file or (excerpt.end_line or 0) > (kept[-1].end_line or 0):
+            kept.append(excerpt)
+    return tuple(kept)
+
+
+def _excerpt(place: Location) -> Location:
+    """The function around a place; or only the place's own lines, if its file can't be trusted to hold it."""
+    first, text = place.line or 1, place.text or ""
+    last = first + text.count("\n")
+    source = None if place.caveat else source_of(place)
+    if source and (extent := source.function_around(place.function, first, last)):
+        first, last = extent
+        text = "\n".join(source.lines[first - 1 : last])
+    return Location(
+        place.file,
+        first,
+        end_line=last,
+        text=text,
+        function=place.function,
+        caveat=place.caveat,
+        recorded=place.recorded,
+    )
 
 
 def _operands_first(spots: Sequence[Spot]) -> list[Spot]:
