@@ -45,7 +45,7 @@ class Child:
         self._seconds_left = self._seconds_each * _QUESTIONS_WORTH
 
     def ask(self, question: dict[str, Any]) -> dict[str, Any]:
-        """Raises `NoAnswer` for what the question may have caused, and `InputError` for a kill from outside."""
+        """Raises `NoAnswer` for what the question may have caused; `InputError` for a kill from outside."""
         limit, start = min(self._seconds_each, self._seconds_left), time.monotonic()
         if limit <= 0:
             raise NoAnswer(f"{self._runtime} has used up its time")

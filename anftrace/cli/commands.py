@@ -27,15 +27,16 @@ def check(arguments: Namespace) -> int:
 
     def checked(target: str) -> Report:
         with recorder if arguments.trace else contextlib.nullcontext():
-            return _run(checking.check, target, arguments, data=data)
+            return _run(checking.check, target, arguments, data=data, whole=_wants_a_page(arguments))
 
     target, *others = arguments.targets
     if others or os.path.isdir(target):
         return batch.check_all(arguments, checked, recorder.save)
-    report = checked(target)
+    for_a_page = checked(target)
+    report = replace(for_a_page, whole=None)
 
     @functools.cache
-    def whole() -> Report:
+    def with_graph() -> Report:
         if data and report.verdict != "error":
             types = {name: type_of(array) for name, array in data.items()}
             arguments.inputs = list(types.values()) if are_positional(types) else types
@@ -43,9 +44,11 @@ def check(arguments: Namespace) -> int:
         return replace(report, graph=drawn.graph, listing=drawn.listing)
 
     def write(path: str) -> Sequence[str]:
+        if _is_page(path):
+            return save(for_a_page, path)
         # With no fault to centre on, the whole model is what there is to see.
         needs_graph = path.lower().endswith(_SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
-        return save(whole() if needs_graph else report, path)
+        return save(with_graph() if needs_graph else report, path)
 
     deliver(
         report, [*((path, write) for path in arguments.outputs), (arguments.trace, recorder.save)], arguments
@@ -73,7 +76,11 @@ def run(arguments: Namespace) -> Callable[[], int]:
 
 
 def draw(arguments: Namespace) -> int:
-    return _finish(_run(checking.snapshot, arguments.target, arguments, around=arguments.around), arguments)
+    options = {"around": arguments.around, "whole": _wants_a_page(arguments)}
+    for_a_page = _run(checking.snapshot, arguments.target, arguments, **options)
+    report = replace(for_a_page, whole=None)
+    deliver(report, _files(report, for_a_page, arguments), arguments)
+    return int(report.verdict == "error")
 
 
 def show(arguments: Namespace) -> int:
@@ -94,11 +101,16 @@ def profile(arguments: Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("data", "runs", "warmup", "optimize", "threads")}
     engine = importlib.import_module("anftrace.engines.onnx")
     result = engine.profile(
-        arguments.target, arguments.inputs, dims=dict(arguments.dims or ()), progress=True, **options
+        arguments.target,
+        arguments.inputs,
+        dims=dict(arguments.dims or ()),
+        progress=True,
+        whole=_wants_a_page(arguments),
+        **options,
     )
-    result = _as_asked(result, arguments)
-    write = functools.partial(save, result)
-    files: list[tuple[str | None, Writer]] = [(path, write) for path in arguments.outputs]
+    for_a_page = _as_asked(result, arguments)
+    result = replace(for_a_page, report=replace(for_a_page.report, whole=None))
+    files = _files(result, for_a_page, arguments)
     if result.kernels:
         files += [(arguments.trace, result.save_trace), (arguments.descriptors, result.save_descriptors)]
     deliver(result, files, arguments)
@@ -119,6 +131,22 @@ def _run(action: Callable[..., Report], target: str, arguments: Namespace, **opt
     emit(ProfileEvent("session", name, started, time.time_ns() // 1000 - started))
     log(Severity.INFO, f"{target}: {report.verdict}")
     return _as_asked(report, arguments)
+
+
+def _is_page(path: str) -> bool:
+    return path.lower().endswith(".html")
+
+
+def _wants_a_page(arguments: Namespace) -> bool:
+    return any(map(_is_page, arguments.outputs))
+
+
+def _files(result: _Result, for_a_page: _Result, arguments: Namespace) -> list[tuple[str | None, Writer]]:
+    """Only a page gets the whole graph, so that the other outputs stay small."""
+    return [
+        (path, functools.partial(save, for_a_page if _is_page(path) else result))
+        for path in arguments.outputs
+    ]
 
 
 def _as_asked(result: _Result, arguments: Namespace) -> _Result:

@@ -1,6 +1,7 @@
 """Where a command's results and events go."""
 
 import contextlib
+import errno
 import logging
 import os
 import sys
@@ -103,5 +104,6 @@ def printing() -> Iterator[None]:
     except OSError as error:
         # Python would flush once more at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):  # A reader that has seen enough is no failure.
+        # A reader that has seen enough is no failure. Windows says EINVAL for a pipe that was closed.
+        if error.errno != errno.EPIPE and (error.errno, sys.platform) != (errno.EINVAL, "win32"):
             raise InputError(f"can't write to standard output: {error.strerror}") from None

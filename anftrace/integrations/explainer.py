@@ -51,6 +51,9 @@ class Explainer:
         self._watch.explain(error)
         return _located(error)
 
+    def with_whole_graph(self, report: Report) -> Report:
+        return self._watch.with_whole_graph(report) if self._watch else report
+
     def warnings(self) -> Report:
         """Those found since the last call."""
         return self._watch.warnings() if self._watch else Report()

@@ -87,13 +87,13 @@ def _report(explainer: Explainer, error: BaseException | None, files: Sequence[s
         with _despite_a_closed_stream():
             sys.stderr.write("\n")
             print_traceback(unseen if source else unseen.without_source())
-    whole = joined(report, warnings)
-    whole = whole if source else whole.without_source()
-    quoted = {}
-    for path in files if whole.diagnostics else ():
+    found, quoted = joined(report, warnings), {}
+    for path in files if found.diagnostics else ():
+        written = explainer.with_whole_graph(found) if path.lower().endswith(".html") else found
+        written = written if source else written.without_source()
         try:
-            dump(whole, path)
-            quoted[path] = whole.quoted_files
+            dump(written, path)
+            quoted[path] = written.quoted_files
         except InputError as problem:
             with _despite_a_closed_stream():
                 sys.stderr.write(f"anftrace: {problem}\n")

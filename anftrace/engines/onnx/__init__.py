@@ -80,14 +80,25 @@ def profile(
     optimize: bool = False,
     threads: int | None = None,
     progress: bool = False,
+    whole: bool = False,
 ) -> Profile:
     """Run the model in onnxruntime, on `data` (arrays by name, or a `.npz` file) or on made-up inputs.
 
     Graph optimisation is off by default, since a fused kernel can't always be mapped back to a node.
+    With `whole`, the profile's report holds the whole graph, for a page.
     """
     _require("onnx", "onnxruntime")
     from anftrace.engines.onnx.profiler import profiling
 
     return profiling.profile(
-        target, inputs, dims, data, runs, warmup, optimize=optimize, threads=threads, progress=progress
+        target,
+        inputs,
+        dims,
+        data,
+        runs,
+        warmup,
+        optimize=optimize,
+        threads=threads,
+        progress=progress,
+        whole=whole,
     )

@@ -25,8 +25,10 @@ from anftrace.engines.onnx.ir.types import from_value, to_value
 from anftrace.engines.onnx.job import OnnxJob
 from anftrace.engines.onnx.profiler import kernels, running
 from anftrace.engines.onnx.walking.declarations import shapes_conflict
+from anftrace.engines.onnx.walking.repeats import inlined_size
 from anftrace.telemetry import Kernel, Profile, emit
 
+_MOST_INLINED = 50_000
 _OPEN_SIZES = (32, 64, 224, 256, 1)  # tried in turn for the sizes that are left open, except the batch
 Trail = tuple[Scope | Instance, ...]  # the frames down to an instance
 
@@ -76,11 +78,14 @@ def _profile(
     if given is not None and not set(given) <= set(bound):
         given = dict(zip(bound, given.values()))
     specs = _concrete(job, bound)
-    checked = check(job, inputs, dims=dims)
+    options, whole = {key: value for key, value in options.items() if key != "whole"}, options["whole"]
+    checked = check(job, inputs, dims=dims, whole=whole)
     # These would have onnxruntime read what it must not, or can't be inlined. Repeated names are replaced.
     codes = {d.code for d in checked.diagnostics if d.severity == "error"} - {"graph.name"}
     if any(code.startswith(("data.", "graph.", "node.")) for code in codes):
         return Profile(checked)
+    if job.model.proto.functions and inlined_size(job.model.proto) > _MOST_INLINED:
+        raise InputError(f"the model's functions inline to over {_MOST_INLINED:,} nodes, too many to profile")
     model = running.prepared(job.model)
     if job.overridden(specs):
         running.with_inputs(model.proto, specs)
@@ -96,7 +101,7 @@ def _profile(
             except running.Refusal as error:
                 refusals.append(error)
                 continue
-        return view.timed(recording, warmup, options["optimize"], options["threads"])
+        return view.timed(recording, warmup, options["optimize"], options["threads"], whole)
     if checked.verdict == "error":
         return Profile(checked)
     job.allow(math.inf)  # The tries for help had a limit.
@@ -167,7 +172,9 @@ class _View:
             self.collector.add(f"onnxruntime failed: {reason}", code="runtime.onnxruntime", help=help)
         return self.collector.report()
 
-    def timed(self, recording: running.Recording, warmup: int, is_optimized: bool, threads: int) -> Profile:
+    def timed(
+        self, recording: running.Recording, warmup: int, is_optimized: bool, threads: int, whole: bool
+    ) -> Profile:
         events, timings, runs = kernels.timed_events(recording, warmup)
         if not runs:
             raise InputError("onnxruntime's profiler was full before the warm-up ended; lower --warmup")
@@ -183,7 +190,7 @@ class _View:
             self.adapter.facts[name] = facts | {"provider": providers.get(name)}
         scope = self.scope
         outputs = {name: reference(wire, name) for name in scope.graph.outputs if (wire := scope.find(name))}
-        drawn = Run(self.tracer, outputs, scope).snapshot(self.collector.report())
+        drawn = Run(self.tracer, outputs, scope).snapshot(self.collector.report(), whole=whole)
         for event in events:
             emit(event)
         return Profile(drawn, result.kernels, tuple(events), runs, threads, is_optimized)

@@ -6,11 +6,13 @@ import contextlib
 import sys
 import traceback
 import warnings
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from types import FrameType
 from typing import Any, Self
 
-from anftrace import Diagnostic, Report, annotate, capture
+from anftrace import Diagnostic, Report, Tracer, annotate, capture, snapshot
 from anftrace.engines.torch import private, rules
 from anftrace.engines.torch.eager.backward import Backward
 from anftrace.engines.torch.eager.broadcasts import Broadcasts
@@ -22,7 +24,7 @@ from anftrace.engines.torch.eager.indices import Indices
 from anftrace.engines.torch.eager.live import Failure, LiveRecorder, failure_of, first_failed
 from anftrace.engines.torch.eager.loaders import Loaders
 from anftrace.engines.torch.eager.optimizers import Optimizers
-from anftrace.engines.torch.eager.reading import follow_sizes
+from anftrace.engines.torch.eager.reading import ReadingAdapter, follow_sizes
 from anftrace.engines.torch.eager.samples import Samples
 from anftrace.engines.torch.eager.short_batches import ShortBatches
 from anftrace.engines.torch.eager.variables import name_inputs
@@ -45,6 +47,7 @@ _WITNESSES: tuple[type[Witness], ...] = (
     Samples,
     Checkpoints,
 )
+_MOST_DRAWN = 8
 _EXPLAINED = "anftrace: explained"
 
 
@@ -60,6 +63,7 @@ class Watch:
         self._blocks: list[contextlib.ExitStack] = []
         self._warnings: list[Diagnostic] = []
         self._warned: set[object] = set()
+        self._reported: deque[Node] = deque(maxlen=_MOST_DRAWN)
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as block:
@@ -83,11 +87,20 @@ class Watch:
             if finding := self._finding(error, always):
                 annotate(error, diagnostic=finding.diagnostic(self.recorder.tracer))
                 vars(error)[_EXPLAINED] = True
+                self._reported.append(finding.node)
 
     def warnings(self) -> Report:
         """Those that were found since the last call."""
         found, self._warnings = self._warnings, []
         return Report(tuple(found))
+
+    def with_whole_graph(self, report: Report) -> Report:
+        """With all that is still remembered of what led to the faults."""
+        if not self._reported:
+            return report
+        with private.no_function_modes():
+            drawn = snapshot(Tracer(ReadingAdapter(flat=()), name="torch"), list(self._reported), whole=True)
+        return replace(report, whole=drawn.whole)
 
     def _finding(self, error: BaseException, always: bool) -> Finding | None:
         cause = first_failed(error) or error
@@ -124,6 +137,7 @@ class Watch:
         place = finding.code, next(filter(is_users, sites), tuple(sites))
         if place not in self._warned:
             self._warned.add(place)
+            self._reported.append(finding.node)
             finding.severity = "warning"
             frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
             name_inputs(self.recorder, finding.node, reversed(frames))
