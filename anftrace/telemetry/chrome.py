@@ -76,7 +76,7 @@ def _nests(start: int, end: int, ends: list[int]) -> bool:
 class TraceRecorder:
     """As a `with` block, times every frame. Past `limit` it drops the oldest, and counts them.
 
-    With `source=False` an error is recorded by its class, since its message may quote source.
+    With `source=False` an error is recorded by its code or class, since its message may quote source.
     """
 
     def __init__(self, limit: int = 200_000, *, source: bool = True) -> None:
@@ -116,7 +116,7 @@ class TraceRecorder:
         """An engine that collects its faults raises nothing, so its frames are marked here."""
         for frame in stack() if diagnostic.severity == "error" else ():
             for _, _, marks in self._open.get(frame, ()):
-                marks.setdefault("error", diagnostic.message)
+                marks.setdefault("error", diagnostic.message if self._has_source else diagnostic.code)
 
     def on_leave(self, frame: Frame, error: BaseException | None) -> None:
         ended, visits = self._now(), self._open.get(frame)
@@ -126,6 +126,8 @@ class TraceRecorder:
         if not visits:
             self._open.pop(frame, None)
         name, facts = frame_facts(frame, error)
+        if error is not None and not self._has_source:
+            facts["error"] = type(error).__name__
         event: Slice = {"ph": "X", "name": name, "cat": frame.kind, "ts": started, "dur": ended - started}
         event |= {"pid": os.getpid(), "tid": lane, "args": facts | marks}
         if "error" in event["args"]:

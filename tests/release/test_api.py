@@ -74,7 +74,7 @@ def test_the_public_surface_is_the_pinned_one():
 
 def test_every_name_and_flag_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    words = set(re.findall(r"-*\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
+    words = set(re.findall(r"--\w[\w-]*|-*\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     wanted = {name.rpartition(".")[2] for name, _ in exported()} | {flag for _, flag in flags()}
     assert wanted - words == set()
 

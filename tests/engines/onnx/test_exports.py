@@ -44,7 +44,7 @@ def test_the_sample_export_matches_its_script(monkeypatch):
 
 def test_a_line_that_was_edited_since_the_export_is_shown_as_recorded(tmp_path, monkeypatch):
     (tmp_path / "samples").mkdir()
-    (tmp_path / "samples/unet.py").write_text("edited = True\n" * 99)
+    (tmp_path / "samples/unet.py").write_text("def forward():\n" + "    edited = True\n" * 99)
     monkeypatch.chdir(tmp_path)
     text = anftrace.format_text(onnx.check(ROOT / "samples/unet.onnx", ["x=[1,3,65,64]"]))
     assert JOIN in text and "has changed" in text and "edited" not in text
