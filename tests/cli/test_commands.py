@@ -15,7 +15,8 @@ ODD = ["check", UNET, "--input", "x=[1,3,65,64]"]
 def test_the_main_job_prints_a_report_and_draws_it(tmp_path):
     command = [sys.executable, "-m", "anftrace", *ODD, "-o", tmp_path / "failure.svg"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (1, "")
+    assert done.returncode == 1
+    assert done.stderr.endswith("failure.svg quotes source from samples/unet.py; --no-source leaves it out\n")
     assert "torch.cat([self.grow(x), skip], dim=1)" in done.stdout
     assert "64 vs 65" in "".join(ElementTree.parse(tmp_path / "failure.svg").getroot().itertext())
 

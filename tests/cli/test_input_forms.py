@@ -1,6 +1,7 @@
 """Input as people bring it gives the same result as the clean form."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -107,4 +108,5 @@ def test_a_closed_pipe_changes_nothing_else(arguments, status):
     os.close(reader)
     done = anftrace(*arguments, stdout=writer)
     os.close(writer)
-    assert (done.returncode, done.stderr, Path("r.txt").exists()) == (status, b"", "-o" in arguments)
+    assert (done.returncode, Path("r.txt").exists()) == (status, "-o" in arguments)
+    assert re.fullmatch(rb"(note: r.txt quotes source .*\n)?", done.stderr)

@@ -55,7 +55,8 @@ def test_an_unreadable_file_stops_nothing(capsys):
     lines = [json.loads(line) for line in out.splitlines()]
     assert [line["verdict"] for line in lines] == ["unreadable", "error", "unreadable", "ok"]
     assert lines[2]["target"] == "models/b.onnx" and "not an ONNX model" in lines[2]["problem"]
-    assert err == "anftrace: 2 of 4 models could not be checked\n" and Path("all.jsonl").read_text() == out
+    assert err.endswith("anftrace: 2 of 4 models could not be checked\n")
+    assert Path("all.jsonl").read_text() == out
 
 
 def test_a_line_of_json_is_the_models_own_report_with_its_target(run):

@@ -29,8 +29,8 @@ def why_undecided(proto):
 
 @pytest.fixture
 def started(monkeypatch):
-    processes, start = [], child._start
-    monkeypatch.setattr(child, "_start", lambda *a: processes.append(start(*a)) or processes[-1])
+    processes, start = [], child.Child._start
+    monkeypatch.setattr(child.Child, "_start", lambda *a: processes.append(start(*a)) or processes[-1])
     yield processes
     assert all(process.returncode is not None for process in processes)
 
