@@ -170,7 +170,7 @@ class _Panel:
         merged = plural(vertex.merged, "node") if vertex.merged else None
         place = _place(node.location) if node.location else None
         yield text(" · ".join(filter(None, [op, merged, place])), soft, size=9)
-        if node.scope and not (vertex.merged and node.scope == node.name):
+        if node.scope and not (vertex.merged and node.name.startswith(node.scope)):
             yield text(f"module {node.scope}", soft, size=9)
         if node.location and (node.op not in SOURCE_OPS or vertex.role != "context"):
             yield text(first_line(node.location), look.ink, size=9, face=MONO, width=48)

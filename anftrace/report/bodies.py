@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from anftrace.report.cut import Level
+from anftrace.report.naming import Names, is_named
 from anftrace.report.reader import Item, Reader
 from anftrace.report.records import STORED_OPS, Body, Statement
 
@@ -36,8 +37,10 @@ def read_bodies(
         taken = new[: max(_MAX_BODIES - len(bodies) - len(queue) - 1, 0)]
         seen.update(taken)
         queue += ((None, Level(called[key], [])) for key in taken)
+        names = Names(reader, active[-1] if active else None)
+        names.add_parameters(reader.refs(evaluator, "parameters"))
         statements = tuple(
-            _statement(reader, node, marks) for node in _with_stored(reader, evaluator, listed)
+            _statement(reader, node, marks, names) for node in _with_stored(reader, evaluator, listed)
         )
         after = len(nodes) - start - len(listed)
         bodies.append(Body(reader.call(evaluator), statements, start, after, depth, len(new) - len(taken)))
@@ -55,11 +58,12 @@ def _with_stored(reader: Reader, evaluator: Item, nodes: Sequence[Item]) -> Iter
         yield node
 
 
-def _statement(reader: Reader, node: Item, marks: Mapping[Hashable, int | None]) -> Statement:
+def _statement(reader: Reader, node: Item, marks: Mapping[Hashable, int | None], names: Names) -> Statement:
+    result = node.ref.name if is_named(node) else names.node(node)
     return Statement(
         replace(reader.node(node), value=reader.results(node)),
-        tuple(map(reader.name, reader.refs(node, "operands"))),
+        tuple(map(names.operand, reader.refs(node, "operands"))),
         tuple(map(reader.label, reader.refs(node, "callees"))),
         marks.get(reader.key(node)),
-        node.ref.name if isinstance(node.ref.name, str) else None,
+        result if is_named(node) or result != reader.label(node) else None,
     )

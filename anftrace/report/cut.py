@@ -41,7 +41,7 @@ def cut(
     wanted: list[tuple[Item, Role]] = [(failing, "focus"), *((caller, "call") for caller in callers)]
     wanted += [(visit.item, "step") for path in paths for visit in _worth_showing(path, len(paths))]
     # Far from the failure, weights would double the picture and say nothing.
-    clutter = {key for key, (item, depth) in upstream.items() if depth and reader.op(item) in STORED_OPS}
+    clutter = {key for key, (item, depth) in upstream.items() if depth and _is_stored(reader, item)}
     near = [item for key, (item, depth) in upstream.items() if depth < _CONTEXT_DEPTH and key not in clutter]
     wanted += [(item, "context") for item in near]
     shown: dict[Hashable, tuple[Item, Role]] = {}
@@ -113,6 +113,14 @@ def _upstream(reader: Reader, producers: Sequence[Item]) -> dict[Hashable, tuple
                 operands = reader.refs(item, "operands")
                 queue += ((reader.producer(operand), depth + 1) for operand in operands)
     return found
+
+
+def _is_stored(reader: Reader, item: Item) -> bool:
+    """A weight or a constant, or the `Identity` by which an exporter shares one."""
+    op = reader.op(item)
+    if op == "Identity":
+        return all(reader.op(operand) in STORED_OPS for operand in reader.refs(item, "operands"))
+    return op in STORED_OPS
 
 
 def _worth_showing(path: list[Visit], path_count: int) -> list[Visit]:

@@ -10,6 +10,7 @@ from anftrace.info.text import message_of, name_of, shorten
 from anftrace.report.bodies import read_bodies
 from anftrace.report.cut import Level, cut
 from anftrace.report.folding import fold
+from anftrace.report.naming import Names
 from anftrace.report.origins import Visit, follow, lineage
 from anftrace.report.reader import Item, Reader, checked_facet
 from anftrace.report.records import Call, Diagnostic, Operand
@@ -95,6 +96,7 @@ def _diagnose(
         return asked < share or asked < share + _QUESTIONS_PER_NODE * listed()
 
     paths: list[list[Visit]] = [follow(reader, operands[index], facet, may_go_on) for index, facet in blamed]
+    names = Names(reader, failing)
     diagnostic = replace(
         bare,
         node=reader.node(failing),
@@ -104,7 +106,7 @@ def _diagnose(
         outside=tuple(map(reader.node, outside[-_MAX_ENCLOSING:] if levels else ())),
         operands=tuple(
             Operand(
-                reader.name(item), reader.value(item), reader.node(reader.producer(item)), reader.use(item)
+                names.operand(item), reader.value(item), reader.node(reader.producer(item)), reader.use(item)
             )
             for item in operands
         ),

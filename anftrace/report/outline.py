@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from anftrace.report.inventory import Cluster, Inventory, Spot
 
 MAX_BOXES = 60
 
-Box = Spot | Cluster
+
+@dataclass(eq=False, slots=True)
+class Bundle:
+    """Boxes in a row that no module holds together. They may be the same few, several `times` over."""
+
+    boxes: list[Spot | Cluster]
+    parent: Cluster
+    times: int
+
+
+Box = Spot | Cluster | Bundle
 """What is drawn as one vertex."""
 
 _T = TypeVar("_T")
@@ -52,6 +63,21 @@ def ancestry(clusters: Iterable[Cluster | None]) -> list[Cluster]:
             found[cluster] = None
             cluster = cluster.parent
     return sorted(found, key=lambda cluster: cluster.depth)
+
+
+def sources_first(sources: Mapping[_T, Sequence[_T]]) -> list[_T]:
+    """The keys, in their own order as far as that puts each after its sources."""
+    entered: set[_T] = set()
+    ordered = []
+    pending = [(key, False) for key in reversed(list(sources))]
+    while pending:
+        key, is_done = pending.pop()
+        if is_done:
+            ordered.append(key)
+        elif key in sources and key not in entered:
+            entered.add(key)
+            pending += [(key, True), *((source, False) for source in reversed(sources[key]))]
+    return ordered
 
 
 def nearest(starts: Iterable[_T], links: Mapping[_T, Iterable[_T]], limit: int) -> list[_T]:

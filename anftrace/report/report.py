@@ -107,6 +107,16 @@ class Report:
                 exported.add_edge(*ends, value=edge.value, kind=edge.kind, skipped=edge.skipped)
         return exported
 
+    def __str__(self) -> str:
+        from anftrace.render.text import format_text  # Late, since renderers import this module.
+
+        return format_text(self).removesuffix("\n")
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        from anftrace.render.notebook import mime_bundle
+
+        return mime_bundle(self)
+
     def __repr__(self) -> str:
         return f"<Report: {self.verdict}, {[diagnostic.code for diagnostic in self.diagnostics]}>"
 

@@ -1,0 +1,55 @@
+"""Names that tell values apart, where an engine calls many nodes `add`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from anftrace.report.gathering import UniqueNames
+from anftrace.report.reader import Item, Reader
+
+
+class Names:
+    """The names in one evaluator. One that the engine gives in a `Ref` stays as it is.
+
+    The failing node and its operands choose first, so a text report and a listing agree on theirs.
+    """
+
+    def __init__(self, reader: Reader, failing: Item | None) -> None:
+        self._reader = reader
+        self._unique = UniqueNames()
+        self._of_node: dict[Hashable, str] = {}
+        self._of_argument: dict[tuple[Hashable, int], str] = {}
+        if failing:
+            self.node(failing)
+            operands = reader.refs(failing, "operands")
+            for given in dict.fromkeys(reader.name(item) for item in operands if is_named(item)):
+                self._unique.claim(given)
+            for item in operands:
+                self.operand(item)
+
+    def add_parameters(self, parameters: Iterable[Item]) -> None:
+        """Inside an evaluator, a value of its caller's goes by the name of the parameter."""
+        for item in parameters:
+            if is_named(item):
+                self._unique.claim(name := self._reader.name(item))
+                self._of_argument.setdefault((self._reader.key(item), item.ref.output), name)
+            else:
+                self.node(item)
+
+    def node(self, item: Item) -> str:
+        if (key := self._reader.key(item)) not in self._of_node:
+            self._of_node[key] = self._unique.claim(self._reader.label(item))
+        return self._of_node[key]
+
+    def operand(self, item: Item) -> str:
+        """One of several results is `split[1]`."""
+        if is_named(item):
+            return self._reader.name(item)
+        if parameter := self._of_argument.get((self._reader.key(item), item.ref.output)):
+            return parameter
+        name = self.node(item)
+        return f"{name}[{item.ref.output}]" if len(self._reader.values(item)) > 1 else name
+
+
+def is_named(item: Item) -> bool:
+    return isinstance(item.ref.name, str)
