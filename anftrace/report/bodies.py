@@ -59,10 +59,10 @@ def _with_stored(reader: Reader, evaluator: Item, nodes: Sequence[Item]) -> Iter
 
 
 def _statement(reader: Reader, node: Item, marks: Mapping[Hashable, int | None], names: Names) -> Statement:
-    result = node.ref.name if is_named(node) else names.node(node)
+    result = node.ref.name if is_named(node) else names.define(node)
     return Statement(
         replace(reader.node(node), value=reader.results(node)),
-        tuple(map(names.operand, reader.refs(node, "operands"))),
+        tuple(map(names.listed, reader.refs(node, "operands"))),
         tuple(map(reader.label, reader.refs(node, "callees"))),
         marks.get(reader.key(node)),
         result if is_named(node) or result != reader.label(node) else None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 
 from anftrace.report.gathering import UniqueNames
 from anftrace.report.reader import Item, Reader
@@ -19,11 +20,12 @@ class Names:
         self._unique = UniqueNames()
         self._of_node: dict[Hashable, str] = {}
         self._of_argument: dict[tuple[Hashable, int], str] = {}
+        self._defined: set[Hashable] = set()
         if failing:
             self.node(failing)
             operands = reader.refs(failing, "operands")
-            for given in dict.fromkeys(reader.name(item) for item in operands if is_named(item)):
-                self._unique.claim(given)
+            for item in filter(is_named, operands):
+                self._reserve(item)
             for item in operands:
                 self.operand(item)
 
@@ -31,15 +33,32 @@ class Names:
         """Inside an evaluator, a value of its caller's goes by the name of the parameter."""
         for item in parameters:
             if is_named(item):
-                self._unique.claim(name := self._reader.name(item))
-                self._of_argument.setdefault((self._reader.key(item), item.ref.output), name)
+                self._of_argument.setdefault((self._reader.key(item), item.ref.output), self._reserve(item))
             else:
                 self.node(item)
+
+    def _reserve(self, item: Item) -> str:
+        """Keep other nodes from taking the name that the engine gives."""
+        if (name := self._reader.name(item)) == self._reader.label(item):
+            self.node(item)
+        else:
+            self._unique.claim(name)
+        return name
 
     def node(self, item: Item) -> str:
         if (key := self._reader.key(item)) not in self._of_node:
             self._of_node[key] = self._unique.claim(self._reader.label(item))
         return self._of_node[key]
+
+    def define(self, item: Item) -> str:
+        """The name at the start of a node's line in a listing."""
+        self._defined.add(self._reader.key(item))
+        return self.node(item)
+
+    def listed(self, item: Item) -> str:
+        """In a listing, a variable of the source gives way to the name of the line that makes its value."""
+        is_variable = item.ref.use is not None and self._reader.key(item) in self._defined
+        return self.operand(item.beside(replace(item.ref, name=None)) if is_variable else item)
 
     def operand(self, item: Item) -> str:
         """One of several results is `split[1]`."""

@@ -18,6 +18,7 @@ from anftrace.report.stretches import stretches
 _AFTER_A_CUT = 50
 _MOST_INPUTS_APART = 8
 _OPS_NAMED = 4
+_FEW_STEPS = 5
 
 
 class Picture:
@@ -41,7 +42,7 @@ class Picture:
         # In a profile no two layers are the same, and what took the time matters most.
         is_profile = bool(_share(self.attributes(spots)))
         if len(spots) > MAX_BOXES and not is_profile:
-            self.fold(spots)
+            self.fold(spots, part.depth)
         if len(self.members) > MAX_BOXES and is_profile:
             self.cut()
         elif len(self.members) > MAX_BOXES:
@@ -67,7 +68,7 @@ class Picture:
             self.said.append(f"copies of weights ({len(copies):,}) left out")
         return [spot for spot in spots if spot not in self.left_out]
 
-    def fold(self, spots: Sequence[Spot]) -> None:
+    def fold(self, spots: Sequence[Spot], open_depth: int) -> None:
         """Let the first of several identical layers stand for them all."""
         ordered = sources_first({spot: [source for source, _ in spot.sources] for spot in spots})
         drawn = set(ancestry(self.cluster_of(box) for box in self.members))
@@ -79,8 +80,18 @@ class Picture:
                 for spot, twin in zip(layer.spots, first.spots):
                     self.box_of[spot] = self.box_of[twin]
         if self.rows:
+            self.close_innermost(open_depth)
             self.regroup()
             self.said.append("identical layers folded")
+
+    def close_innermost(self, open_depth: int) -> None:
+        """Beside a layer of a few boxes, the steps of one normalisation would take most of the room."""
+        sizes = Counter(box.cluster for box in self.members if isinstance(box, Spot))
+        parents = {cluster.parent for cluster in self.inventory.clusters}
+        closed = {c for c in sizes.keys() - parents if sizes[c] > _FEW_STEPS and c.depth > open_depth + 1}
+        for spot, box in self.box_of.items():
+            if isinstance(box, Spot) and box.cluster in closed:
+                self.box_of[spot] = box.cluster
 
     def cluster_of(self, box: Box) -> Cluster:
         return box if isinstance(box, Cluster) else self.members[box][0].cluster

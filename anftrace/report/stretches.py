@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 _MOST_REPEATS = 10
-_PLAIN_STRETCHES = 16  # about
+_PLAIN_STRETCHES = 12  # about
+_MOST_LEFT_APART = 24
 _PERIODS_TRIED = 24
 _SHORTEST_REPEAT = 6
+_LEAST_PART = 0.02  # A repeat that is less of the row is more likely chance than a layer.
 
 
 class Stretch(NamedTuple):
@@ -32,7 +35,8 @@ def stretches(likenesses: Sequence[Hashable], sources: Sequence[Sequence[int]]) 
             repeats.append(new)
     repeats.sort()
     gaps = list(zip([0, *(r.stop for r in repeats)], [*(r.start for r in repeats), len(kinds)]))
-    length = -(-sum(stop - start for start, stop in gaps) // _PLAIN_STRETCHES)
+    rest = sum(stop - start for start, stop in gaps)
+    length = 1 if rest <= _MOST_LEFT_APART else math.ceil(rest / _PLAIN_STRETCHES)
     return sorted([*repeats, *(piece for gap in gaps for piece in _divided(*gap, length, widths))])
 
 
@@ -69,7 +73,7 @@ def _repeats(
             if all(theirs == ours + period or ours < start for ours, theirs in pairs):
                 continue
         times, spare = divmod(there - start, period)
-        if times > 1 and times * period >= _SHORTEST_REPEAT:
+        if times > 1 and times * period >= max(_SHORTEST_REPEAT, _LEAST_PART * len(kinds)):
             first = min(range(start, start + spare + 1), key=lambda at: (widths[at + period], -at))
             yield Stretch(first, first + times * period, times)
         start = here + 1

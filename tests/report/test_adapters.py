@@ -44,7 +44,7 @@ def diagnose(adapter, enter=Tracer.enter_node, **said):
 )
 def test_an_operand_is_blamed_by_index_node_or_ref(operands):
     found = diagnose(Plain(), blame=zip(operands, (1, 0)))
-    assert ([operand.name for operand in found.operands], found.notes) == (["x", "split"], ())
+    assert ([operand.name for operand in found.operands], found.notes) == (["x", "split[1]"], ())
     assert [(origin.operand, origin.size) for origin in found.origins] == [(0, 3), (1, 4)]
 
 

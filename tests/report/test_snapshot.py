@@ -96,19 +96,21 @@ def test_weights_go_first():
 
 @pytest.mark.parametrize(("layers", "box", "size"), [(20, "layer.3.part1", 5), (40, "layer.3", 10)])
 def test_scopes_collapse_at_the_deepest_level_that_fits(layers, box, size):
-    report = snapshot(tracer, chain(layers * 10, lambda i: f"layer.{i // 10}.part{i % 10 // 5}")[-1])
+    nodes = chain(layers * 10, lambda i: f"layer.{i // 10}.part{i % 10 // 5}")
+    for node in nodes[1:]:
+        node.op = node.name  # so that no two layers are alike
+    report = snapshot(tracer, nodes[-1])
     assert report.to_networkx().nodes[box]["merged"] == size
     assert (len(report.graph.vertices), len(report.graph.edges), report.graph.omitted) == (41, 40, 0)
     assert "collapsed by scope" in format_text(report)
 
 
 @pytest.mark.parametrize("scope", [None, "one"])
-def test_a_flat_graph_is_cut_near_its_outputs(scope):
+def test_a_flat_graph_shows_whole(scope):
     report = snapshot(tracer, chain(200, lambda i: scope)[-1])
-    assert names(report) == {f"n{i}" for i in range(150, 200)}
-    assert [vertex.node.name for vertex in report.graph.vertices if vertex.cut] == ["n150"]
-    assert report.graph.omitted == report.to_networkx().graph["omitted"] == 151
-    assert "cut to the 50 nearest the outputs" in report.graph.caption
+    assert list(report.to_networkx().edges) == [("x", "n0 to n199  x 200")]
+    assert report.graph.omitted == report.to_networkx().graph["omitted"] == 0
+    assert "grouped into runs of nodes" in report.graph.caption
 
 
 def test_a_collapsed_scope_sums_shares_and_keeps_common_strings():
@@ -159,5 +161,5 @@ def test_a_failing_adapter_is_told_of():
 def test_a_large_graph_takes_a_few_questions_a_node():
     adapter = Adapter()
     report = snapshot(Tracer(adapter), chain(200_000, lambda i: f"layer.{i // 100}")[-1])
-    assert report.graph.omitted == 195_001
+    assert names(report) == {"x", "layer.0 to 1999  x 2,000"}
     assert adapter.asked < 3 * 200_000
