@@ -105,7 +105,7 @@ class Picture:
         row = [box for box in sources_first(sources) if not isinstance(box, Bundle)]
         position: dict[Box, int] = {box: index for index, box in enumerate(row)}
         likenesses = [tuple(likeness(self.reader, spot) for spot in self.members[box]) for box in row]
-        reads = [[position[source] for source in sources[box] if source in position] for box in row]
+        reads = [[position.get(source, -1) for source in sources[box]] for box in row]
         for start, stop, times in stretches(likenesses, reads):
             if len(boxes := row[start:stop]) > 1:
                 home, *elsewhere = set(map(_home, boxes))

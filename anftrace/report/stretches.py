@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 
 
 def stretches(likenesses: Sequence[Hashable], sources: Sequence[Sequence[int]]) -> list[Stretch]:
-    """They cover the row, in order. For each box, `sources` has the positions of those that it reads."""
+    """They cover the row, in order. `sources` has the positions of what each box reads: -1 if outside."""
     numbers: dict[Hashable, int] = {}
     kinds = [numbers.setdefault(likeness, len(numbers)) for likeness in likenesses]
     widths = _widths(sources)
@@ -42,7 +42,7 @@ def stretches(likenesses: Sequence[Hashable], sources: Sequence[Sequence[int]]) 
 
 def _widths(sources: Sequence[Sequence[int]]) -> list[int]:
     """For each position, how many boxes before it are read from there on."""
-    last_use = {source: user for user, read in enumerate(sources) for source in read if source < user}
+    last_use = {source: user for user, read in enumerate(sources) for source in read if 0 <= source < user}
     changes = [0] * (len(sources) + 1)
     for source, user in last_use.items():
         changes[source + 1] += 1
