@@ -11,6 +11,7 @@ from anftrace.info.errors import InputError
 from anftrace.render.diagram import to_graphviz
 from anftrace.render.images import render
 from anftrace.render.listing import format_listing
+from anftrace.render.page.document import format_page
 from anftrace.render.text import format_text
 from anftrace.report.report import Report
 
@@ -22,6 +23,7 @@ FORMATS: dict[str, Callable[[Report], str | bytes]] = {
     ".svg": lambda report: render(to_graphviz(report).source, "svg"),
     ".png": lambda report: render(to_graphviz(report).source, "png"),
     ".pdf": lambda report: render(to_graphviz(report).source, "pdf"),
+    ".html": format_page,
 }
 
 

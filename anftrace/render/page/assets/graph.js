@@ -1,0 +1,145 @@
+// The graph pane: drawing what is open, marking the selection, and its keys.
+
+const CARD = { character: 7.3, row: 16, padding: 20, longest: 44, results: 3 };
+const FIRST_CARDS = 16;
+let drawing = { open: [], cards: [], edges: [] };
+
+function isShown(item) {
+  if (item.isBox || !item.stored || item.severity || byId("weights").checked) return true;
+  return item === state.item || state.path.nodes.has(item);
+}
+
+// A box's name without that of the box around it.
+function localName(name, box) {
+  return box !== root && name.startsWith(`${box.name}.`) ? name.slice(box.name.length + 1) : name;
+}
+
+// A card's rows: text, or a result whose type is shown.
+function cardRows(item) {
+  const time = item.share === undefined ? [] : [percent(item.share)];
+  if (item.isBox) {
+    const title = `${item.isOpen ? "▾" : "▸"} ${localName(item.name, item.parent)}`;
+    if (item.isOpen) return [[title, ...time].join("  ")];
+    return [title, plural(item.count, "node"), ...item.last.results.slice(0, 1).filter((r) => r.type), ...time];
+  }
+  const isLayer = item.scope && item.scope !== item.parent.name && !item.stored;
+  const name = isLayer ? localName(item.scope, item.parent) : item.name.replace(/^\/(.*\/)?(?=.)/, "");
+  const label = [...new Set([item.op, name])].filter(Boolean).join(" · ");
+  const title = item.severity ? `${item.severity}: ${label}` : label;
+  return [title, ...item.results.filter((result) => result.type).slice(0, CARD.results), ...time];
+}
+
+function cardSize(item) {
+  const rows = cardRows(item);
+  const lengths = rows.map((row) => (row.type ? Math.min(typeText(row.type).length, 2 * CARD.longest) : Math.min(row.length, CARD.longest)));
+  return { width: Math.max(...lengths, 4) * CARD.character + CARD.padding, height: rows.length * CARD.row + 10 };
+}
+
+function card(item, hottest) {
+  const [title, ...rows] = cardRows(item);
+  const kind = item.isBox ? (item.isOpen ? "frame" : "card box") : `card node${item.stored ? " stored" : ""}`;
+  const made = element("div", `${kind} ${item.severity ?? ""}`, element("div", "title", title));
+  made.append(...rows.map((row) => element("div", "", row.type ? typeElement(row) : row)));
+  made.firstChild.title = item.name;
+  Object.assign(made.style, { left: `${item.x}px`, top: `${item.y}px`, width: `${item.width}px`, height: `${item.height}px` });
+  if (item.share && !item.isOpen) made.style.setProperty("--heat", `${Math.round((100 * item.share) / hottest)}%`);
+  (item.isOpen ? made.firstChild : made).addEventListener("click", () => (item.isBox ? toggle(item) : select(item)));
+  return (item.element = made);
+}
+
+function edgePath({ points }) {
+  const curves = points.slice(1).map(([x, y], index) => {
+    const [fromX, fromY] = points[index];
+    const bend = y >= fromY - 5 ? (y - fromY) / 2 : 60;
+    return `C${fromX},${fromY + bend} ${x},${y - bend} ${x},${y}`;
+  });
+  const made = document.createElementNS(byId("edges").namespaceURI, "path");
+  made.setAttribute("d", `M${points[0]}${curves.join("")}v4m-3,-5l3,5l3,-5`);
+  return made;
+}
+
+function fill(pane, children) {
+  pane.replaceChildren();
+  for (const child of children) pane.append(child);
+}
+
+// Lays the graph out again. The `anchor` stays where it is on the screen.
+function drawGraph(anchor) {
+  const before = anchor?.element?.isConnected && [anchor.x + anchor.width / 2, anchor.y];
+  root.isOpen = true;
+  drawing = layOut(isShown, cardSize);
+  const hottest = drawing.cards.reduce((most, item) => Math.max(most, item.share ?? 0), 0);
+  fill(byId("frames"), drawing.open.map((box) => card(box, hottest)));
+  fill(byId("cards"), drawing.cards.map((item) => card(item, hottest)));
+  fill(byId("edges"), drawing.edges.map((edge) => (edge.element = edgePath(edge))));
+  if (before) pan((before[0] - anchor.x - anchor.width / 2) * view.scale, (before[1] - anchor.y) * view.scale);
+}
+
+// Draws again only if the selection needs it, so that a click doesn't move the graph.
+function showSelectionInGraph() {
+  const wanted = [state.item, ...state.path.nodes].filter(Boolean).map(standIn);
+  if (wanted.some((item) => !item.element?.isConnected)) drawGraph(state.item);
+  const elements = (items) => [...items].map((item) => standIn(item).element);
+  mark(graphPane, "selected", elements(state.item ? [state.item] : []));
+  mark(graphPane, "peer", elements(state.peers));
+  mark(graphPane, "on-path", elements(state.path.nodes));
+  const lit = drawing.edges.filter((edge) => edge.keys.some((key) => state.path.edges.has(key)));
+  for (const edge of lit) byId("edges").append(edge.element); // above those that share its lane
+  mark(graphPane, "lit-edge", lit.map((edge) => edge.element));
+}
+
+function openBox(box) {
+  for (let inner = box; inner?.isBox; inner = inner.items.length === 1 && inner.items[0]) inner.isOpen = true;
+}
+
+function toggle(box) {
+  if (box.isOpen) box.isOpen = false;
+  else openBox(box);
+  drawGraph(box);
+  select(box);
+}
+
+// Opens any box that holds most of the graph, and level after level while the graph stays easy to take in.
+function openFirstLevels() {
+  const drawn = (box) => box.items.filter(isShown);
+  let level = drawn(root);
+  let count = level.length;
+  while ((level = level.filter((item) => item.isBox)).length) {
+    const inside = level.flatMap(drawn);
+    count += inside.length - level.length;
+    if (count > FIRST_CARDS) break;
+    for (const box of level) box.isOpen = true;
+    level = inside;
+  }
+  for (const box of boxes) if (box.count > root.count / 2) box.isOpen = true;
+}
+
+// Up and down follow an edge; left and right go through every card in turn, so that all can be reached.
+function neighbour(item, key) {
+  const order = [...drawing.open, ...drawing.cards].sort((a, b) => a.y - b.y || a.x - b.x);
+  if (!order.includes(item)) return order[0];
+  const step = key === "ArrowUp" || key === "ArrowLeft" ? -1 : 1;
+  const [near, far] = step < 0 ? ["to", "from"] : ["from", "to"];
+  const ends = drawing.edges.filter((edge) => edge[near] === item).map((edge) => edge[far]);
+  const distance = (other) => Math.hypot(other.x - item.x, other.y - item.y);
+  const nearest = ends.sort((a, b) => distance(a) - distance(b))[0];
+  return ((key === "ArrowUp" || key === "ArrowDown") && nearest) || order[order.indexOf(item) + step] || item;
+}
+
+const PAN_KEYS = { ArrowUp: [0, 80], ArrowDown: [0, -80], ArrowLeft: [80, 0], ArrowRight: [-80, 0] };
+
+graphPane.addEventListener("keydown", (event) => {
+  const [{ key }, { item }] = [event, state];
+  if (event.ctrlKey || event.metaKey || event.altKey || !nodes.length) return;
+  const axis = /^\d$/.test(key) && (item?.last ?? item)?.results[0]?.axes[key];
+  if (key in PAN_KEYS && event.shiftKey) pan(...PAN_KEYS[key]);
+  else if (key in PAN_KEYS) select(neighbour(item, key));
+  else if ((key === "Enter" || key === " ") && item?.isBox) toggle(item);
+  else if (key === "Backspace" && item && item.parent !== root) toggle(item.parent);
+  else if (key === "+" || key === "=") zoom(1.25);
+  else if (key === "-") zoom(0.8);
+  else if (key.toLowerCase() === "f") fit();
+  else if (axis) follow(axis);
+  else return;
+  event.preventDefault();
+});

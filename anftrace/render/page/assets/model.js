@@ -1,0 +1,142 @@
+// The report as linked objects, and the helpers that every pane uses.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+
+// The one way that text enters the page: `append` makes a string a text node, never markup.
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+function button(className, action, ...children) {
+  const made = element("button", className, ...children);
+  made.addEventListener("click", action);
+  return made;
+}
+
+// Moves a class from whatever has it inside a pane to these elements.
+function mark(pane, className, elements) {
+  for (const old of pane.querySelectorAll(`.${className}`)) old.classList.remove(className);
+  for (const each of elements) each?.classList.add(className);
+}
+
+const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const percent = (share) => `${(100 * share).toFixed(1)}% of the time`;
+const typeText = (type) => (Array.isArray(type) ? `${type[0]}[${type.slice(1).join(",")}]` : (type ?? ""));
+
+const isFault = ({ severity, code }) => severity !== "note" || code === "stack" || code.startsWith("undecided");
+
+// An item is a node or a box. Box 0 is the whole graph.
+const lines = data.lines.map(([file, number, text, caveat]) => ({ file, number, text, caveat, nodes: [] }));
+const boxes = data.boxes.map(({ name }) => ({ name, isBox: true, items: [], count: 0, isOpen: false }));
+const root = boxes[0];
+const nodes = data.nodes.map((node, index) => ({
+  ...node,
+  index,
+  parent: boxes[node.box],
+  lines: (node.lines ?? []).map((line) => lines[line]),
+  users: [],
+}));
+
+function* enclosing(item) {
+  for (let box = item.parent; box; box = box.parent) yield box;
+}
+
+data.boxes.forEach(({ parent }, index) => {
+  boxes[index].parent = boxes[parent];
+  boxes[index].depth = index ? boxes[parent].depth + 1 : 0;
+});
+for (const node of nodes) {
+  node.depth = node.parent.depth + 1;
+  node.results = node.results.map(([name, type]) => ({ name, type, node, axes: [] }));
+  for (const line of node.lines) line.nodes.push(node);
+  node.parent.items.push(node);
+  for (const box of enclosing(node)) {
+    if (!box.last) box.parent?.items.push(box);
+    if (!box.last || !node.stored) box.last = node;
+    if (!node.stored) box.count += 1;
+  }
+}
+for (const node of nodes) {
+  node.operands = (node.operands ?? []).map(([member, result]) => nodes[member].results[result]);
+  node.returns = (node.returns ?? []).map((member) => nodes[member]);
+  node.sources = [...new Set([...node.operands.map((operand) => operand.node), ...node.returns])];
+  for (const source of node.sources) source.users.push(node);
+}
+
+// A call's time includes that of its body, which must not count twice.
+const timed = nodes.filter((node) => node.share !== undefined);
+const bodies = new Set(timed.flatMap((call) => call.returns.map((last) => last.parent).filter((box) => box !== call.parent)));
+for (const node of timed) {
+  for (const box of enclosing(node)) {
+    box.share = (box.share ?? 0) + node.share;
+    if (bodies.has(box)) break;
+  }
+}
+
+const links = data.links.map(([member, result, facet, axis, size, sources, effect, formula], index) => {
+  const link = { node: nodes[member], facet, axis, size, sources, effect, formula, route: data.routes[index] };
+  link.result = link.node.results[result];
+  if (facet === "axis" && link.result) link.result.axes[axis] ??= link;
+  return link;
+});
+for (const link of links) link.sources = link.sources.map((source) => links[source]);
+
+const edgeKey = (source, target) => source.index * nodes.length + target.index;
+
+// All that some links come from, nearest first. `user` is the node that reads them, if one does.
+function pathFrom(starts, user) {
+  const path = { starts, links: new Set(starts), nodes: new Set(), edges: new Set() };
+  for (const link of path.links) {
+    path.nodes.add(link.node);
+    for (const source of link.sources) {
+      path.links.add(source);
+      path.edges.add(edgeKey(source.node, link.node));
+    }
+    for (const [source, target] of link.route ?? []) {
+      path.nodes.add(nodes[source]);
+      path.edges.add(edgeKey(nodes[source], nodes[target]));
+    }
+  }
+  if (user) for (const start of starts) path.edges.add(edgeKey(start.node, user));
+  return path;
+}
+
+for (const diagnostic of data.diagnostics.toReversed()) {
+  const node = nodes[diagnostic.node];
+  for (const frame of diagnostic.frames) if (lines[frame.line]) lines[frame.line].leadsTo = node;
+  if (!node || diagnostic.severity === "note") continue;
+  for (const item of [node, ...enclosing(node), ...node.lines.slice(0, 1)]) item.severity = diagnostic.severity;
+}
+
+// What is selected. Each pane draws itself from this.
+const state = { item: null, line: null, peers: [], path: pathFrom([]) };
+
+// A type whose axes can be clicked. Only the details make them buttons, to keep the Tab key's round short.
+function typeElement(result, tag = "span", user = null) {
+  const made = element("span", "type");
+  if (!Array.isArray(result.type)) {
+    made.append(typeText(result.type));
+    return made;
+  }
+  const [dtype, ...sizes] = result.type;
+  made.append(`${dtype}[`);
+  sizes.forEach((size, axis) => {
+    const link = result.axes[axis];
+    const shown = link ? element(tag, "axis", size) : size;
+    if (link) {
+      shown.link = link;
+      shown.title = `Where axis ${axis} comes from`;
+      shown.addEventListener("click", (event) => {
+        event.stopPropagation();
+        follow(link, user);
+      });
+    }
+    made.append(shown, axis < sizes.length - 1 ? "," : "]");
+  });
+  return made;
+}
