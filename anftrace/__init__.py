@@ -11,6 +11,7 @@ from anftrace.info.value import Value
 from anftrace.render.diagram import to_graphviz
 from anftrace.render.explain import explain, print_traceback
 from anftrace.render.files import dump
+from anftrace.render.shapes import format_shapes
 from anftrace.render.text import format_text
 from anftrace.report.capture import Collector, capture
 from anftrace.report.records import Diagnostic
@@ -44,6 +45,7 @@ __all__ = [
     "clear",
     "dump",
     "explain",
+    "format_shapes",
     "format_text",
     "observe",
     "print_traceback",

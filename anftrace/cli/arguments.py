@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 from anftrace import InputError
 from anftrace.cli import commands
-from anftrace.cli.output import printing
+from anftrace.cli.output import print_line, printing
+from anftrace.cli.shapes import shapes as show_shapes
 
 _TARGETS = "m.onnx, m.onnxtxt, m.tflite, m.pt2, file.py:name, package.module:name, or what a plugin reads"
 
@@ -21,12 +22,21 @@ class _Parser(argparse.ArgumentParser):
             super().print_help(file)
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version  # It is slow to import.
+
+        print_line(f"anftrace {version('anftrace')}")
+        parser.exit()
+
+
 def parser() -> argparse.ArgumentParser:
     root = _Parser(
         prog="anftrace",
         description="Explain failed type and shape inference: where, under which calls, and why.",
         epilog="Exit status: 0 no error found, 1 an error in the model, 2 could not run.",
     )
+    root.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     subcommands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     check = subcommands.add_parser("check", help="find the faults in a model without running it")
@@ -54,6 +64,19 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--after", action="store_true", help="record nothing, and explain from the traceback")
     _add_files(run)
     run.set_defaults(run=commands.run)
+
+    shapes = subcommands.add_parser("shapes", help="show every type: beside the source, by module or by node")
+    shapes.add_argument("target", metavar="TARGET", help=_TARGETS)
+    _add_model_flags(shapes)
+    shapes.add_argument(
+        "--by", choices=("line", "module", "node"), help="by default, the first of these that the model has"
+    )
+    shapes.add_argument("--format", choices=("text", "json", "csv"), default="text", help="what to print")
+    shapes.add_argument(
+        "-o", "--output", metavar="FILE", action="append", dest="outputs", default=[],
+        help="also write .csv, a typed copy of an ONNX model as .onnx, or what `check` writes; repeat it",
+    )  # fmt: skip
+    shapes.set_defaults(run=show_shapes)
 
     draw = subcommands.add_parser("draw", help="draw or list a model's graph, with its inferred types")
     draw.add_argument("target", metavar="TARGET", help=_TARGETS)

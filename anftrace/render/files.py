@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from anftrace.info.errors import InputError
@@ -40,17 +40,19 @@ def dump(report: Report, path: str | os.PathLike[str]) -> None:
     write_atomically(name, content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[bytes]) -> None:
     """Write all of `data` or leave the file as it was. Raises `InputError` if it can't be written.
 
     A symlink is followed. A device or FIFO is written to, not replaced.
     """
+    chunks = [data] if isinstance(data, bytes) else data
     try:
         mode = _mode(path)
         if mode is None or stat.S_ISREG(mode):
-            _replace(os.path.realpath(path), data, mode)
+            _replace(os.path.realpath(path), chunks, mode)
         else:
-            Path(path).write_bytes(data)
+            with open(path, "wb") as file:
+                file.writelines(chunks)
     except (OSError, ValueError) as error:  # a NUL in the path is a ValueError
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot write {os.fspath(path)}: {cause}") from None
@@ -63,7 +65,7 @@ def _mode(path: str | os.PathLike[str]) -> int | None:
         return None
 
 
-def _replace(target: str, data: bytes, mode: int | None) -> None:
+def _replace(target: str, chunks: Iterable[bytes], mode: int | None) -> None:
     if mode is not None:
         # A rename asks only the folder's permission, and would overwrite a read-only file.
         os.close(os.open(target, os.O_WRONLY))
@@ -73,7 +75,7 @@ def _replace(target: str, data: bytes, mode: int | None) -> None:
         with open(temporary, "xb") as file:
             if mode is not None:
                 os.chmod(temporary, stat.S_IMODE(mode))
-            file.write(data)
+            file.writelines(chunks)
         os.replace(temporary, target)
     except BaseException:
         try:  # noqa: SIM105, as a pending Ctrl-C would strike inside `suppress`, before the unlink

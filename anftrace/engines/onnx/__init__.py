@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import importlib.util
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
     from anftrace.telemetry import Profile
 
-__all__ = ["check", "profile", "snapshot"]
+__all__ = ["check", "profile", "save_typed", "snapshot"]
 
 
 class _OnnxEngine(Engine):
@@ -67,6 +69,22 @@ def snapshot(
     `around` is the name of a node, a value, a module or a function.
     """
     return checking.snapshot(target, inputs, around=around, dims=dims, engine=ENGINE)
+
+
+def save_typed(
+    target: Path | ModelProto, path: Path, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None
+) -> None:
+    """Write a copy of the model that declares these inputs, and every type that was inferred from them.
+
+    A copy in another folder gets the model's external data beside it, as `<path>.data`.
+    """
+    _require("onnx")
+    from anftrace.engines.onnx import typed_copy
+    from anftrace.engines.onnx.file.model import load
+    from anftrace.engines.onnx.job import OnnxJob
+
+    with OnnxJob(load(copy.deepcopy(target))) as job:
+        typed_copy.write(job, job.bind(inputs, dims), os.fspath(path))
 
 
 def profile(

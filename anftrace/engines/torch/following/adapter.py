@@ -55,12 +55,16 @@ class TorchAdapter(Adapter):
             return None
         if obj.recorded:
             return obj.recorded[0]
+        if self._flat is not None and obj.call:  # With no stack of calls beside it, a location names them.
+            return locate(_sites_out_to_top(obj))
         return locate(obj.sites if obj.op == "call" else _sites_out_to_user(obj))
 
     def value(self, obj: Node | Call, ctx: None) -> list[Value]:
         return list(map(obj.value, range(len(obj.outputs)))) if isinstance(obj, Node) else []
 
     def attributes(self, obj: Node | Call, ctx: None) -> dict[str, object]:
+        if isinstance(obj, Node) and obj.is_buffer and self._flat is not None:
+            return {"buffer": True}
         return {"class": obj.kind} if isinstance(obj, Call) and obj.path and obj.kind else {}
 
     def operands(self, obj: Node | Call, ctx: None) -> list[Ref]:
@@ -149,6 +153,18 @@ def _sites_out_to_user(node: Node) -> list[Site]:
             sites += [site for site in call.node.sites if is_outside_torch(site)][:1]
         if not any(map(is_users, sites)):
             sites += [site for site in call.node.sites if is_users(site)][:1]
+        call = call.node.call
+    return sites
+
+
+def _sites_out_to_top(node: Node) -> list[Site]:
+    """A node's own sites, and then the user's lines that call each module around it."""
+    sites, call = _sites_out_to_user(node), node.call
+    is_reached = any(map(is_users, node.sites))
+    while call:
+        own = [site for site in call.node.sites if is_users(site)]
+        sites += own if is_reached else own[1:]
+        is_reached = is_reached or bool(own)
         call = call.node.call
     return sites
 

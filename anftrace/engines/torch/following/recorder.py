@@ -212,6 +212,7 @@ class Recorder(TorchFunctionMode):
                     owner = path or (private.class_name(module) if key in ("weight", "bias") else "")
                     weight = self.introduce(tensor, "weight", f"{owner}.{key}".lstrip("."))
                     weight.node.sites = built_at(module)[:1]
+                    weight.node.is_buffer = not isinstance(tensor, nn.Parameter)
 
     def tie(self, tensor: torch.Tensor, wire: Wire) -> Wire:
         self._wires[id(tensor)] = weakref.ref(tensor), wire

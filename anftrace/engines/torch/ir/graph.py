@@ -44,6 +44,7 @@ class Node:
     results: Sequence[Sequence[Wire]] = ()  # for each output of a `cond`, what its branches give
     uses: Mapping[str, Location] = {}  # of a `raise`, where each of `kwargs` is written
     compared: Sequence[Size] = ()  # of a `raise`, the sizes whose comparison led to it
+    is_buffer = False  # of a weight that is no `nn.Parameter`
     sequence = -1  # in a real run, the number that autograd gives to the first gradient function made here
     made: Callable[[], object] | None = None  # in a real run, a weak reference to its first result
     made_id = 0  # and the `id` of that

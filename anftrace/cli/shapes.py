@@ -1,0 +1,63 @@
+"""`anftrace shapes`: every type of a model."""
+
+import functools
+import importlib
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+
+from anftrace import InputError, Report, checking, format_shapes, print_traceback
+from anftrace._support.files import write_atomically
+from anftrace.cli.commands import _SHOW_A_GRAPH, _run
+from anftrace.cli.output import print_line, printing, save, write_files
+
+
+def shapes(arguments: Namespace) -> int:
+    _refuse_mismatches(arguments)
+    report = _run(checking.check, arguments.target, arguments, whole=True)
+    _print(report, arguments)
+
+    @functools.cache
+    def drawn() -> Report:
+        snapshot = _run(checking.snapshot, arguments.target, arguments)
+        return replace(report, graph=snapshot.graph, listing=snapshot.listing)
+
+    def write(path: str) -> Sequence[str] | None:
+        name = path.lower()
+        if name.endswith(".csv"):
+            write_atomically(path, format_shapes(report, csv=True).encode())
+        elif name.endswith(".onnx"):
+            engine = importlib.import_module("anftrace.engines.onnx")
+            engine.save_typed(arguments.target, path, arguments.inputs, dims=dict(arguments.dims or ()))
+        else:
+            needs_graph = name.endswith(_SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
+            return save(drawn() if needs_graph else report, path)
+        return None
+
+    write_files([(path, write) for path in arguments.outputs], arguments)
+    return int(report.verdict == "error")
+
+
+def _refuse_mismatches(arguments: Namespace) -> None:
+    if arguments.format == "csv" and arguments.by not in (None, "node"):
+        raise InputError(f"--format csv is the table of nodes, so it can't go with --by {arguments.by}")
+    for path in arguments.outputs:
+        if path.lower().endswith(".onnx"):
+            engine = checking.find_engine(arguments.target, name=arguments.engine)
+            if engine.name != "onnx":
+                raise InputError(f"cannot write {path}: only an ONNX model has a typed copy")
+
+
+def _print(report: Report, arguments: Namespace) -> None:
+    if arguments.format == "json":
+        print_line(report.to_json())
+    elif arguments.format == "csv":
+        print_line(format_shapes(report, csv=True).removesuffix("\n"))
+        if report.verdict != "ok":  # Standard output holds the table alone.
+            print_traceback(report)
+    else:
+        if view := format_shapes(report, arguments.by, verdict=False):
+            print_line(view)
+        with printing():
+            print_traceback(report, file=sys.stdout)
