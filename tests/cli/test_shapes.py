@@ -89,7 +89,11 @@ def test_modules_fold_and_count_as_pytorch_does(run):
     scope = {}
     exec(NET, scope)
     _, out = run("shapes", "net.py:Net", "--input", "i64[4]", "--by", "module")
-    assert row(out, "Net") == ["i64[4]", "f32[4,50]", f"{sum(p.numel() for p in scope['Net']().parameters()):,}"]
+    assert row(out, "Net") == [
+        "i64[4]",
+        "f32[4,50]",
+        f"{sum(p.numel() for p in scope['Net']().parameters()):,}",
+    ]
     assert row(out, "0..11 x 12") == ["f32[4,8]", "f32[4,8]", "88"]
     assert row(out, "head") == ["f32[4,8]", "f32[4,50]", "450"]
 
@@ -182,7 +186,8 @@ def test_data_outside_the_models_folder_is_not_copied(run):
 
 def test_a_loops_body_declares_what_holds_in_every_pass(run):
     Path("m.onnxtxt").write_text(
-        HEADER + """g (float[2,3] x, int64 n) => (float[?,?] y) {
+        HEADER
+        + """g (float[2,3] x, int64 n) => (float[?,?] y) {
           y = Loop(n, "", x) <body = b (int64 i, bool c, float[?,?] v) => (bool d, float[?,?] w) {
             d = Identity(c)
             r = Relu(x)

@@ -30,19 +30,35 @@ def line_of(place: Location) -> Line:
     return place.file or "", place.line or 0
 
 
+def _functions(whole: WholeGraph) -> list[int]:
+    """For each member, the evaluation of a function that it stands in."""
+    around: list[int] = []
+    for index, module in enumerate(whole.modules):
+        around.append(index if module.is_function or module.parent is None else around[module.parent])
+    return [around[member.module] for member in whole.members]
+
+
+def _readers(whole: WholeGraph, functions: Sequence[int]) -> dict[Port, list[int]]:
+    """An argument counts as read by the call alone, and an output by one past the last member."""
+    passed = {
+        (functions[last], port) for call in whole.members for last in call.returns for port in call.operands
+    }
+    readers = defaultdict(list, {port: [len(whole.members)] for port in whole.outputs})
+    for index, member in enumerate(whole.members):
+        for port in member.operands:
+            if (functions[index], port) not in passed:
+                readers[port].append(index)
+    return readers
+
+
 class Executions:
     """`outcomes` has what each line gave, in order and without repeats. `looped` lines stand in a loop."""
 
     def __init__(self, whole: WholeGraph, failing: Collection[int], looped: Collection[Line]) -> None:
         self._whole, self._failing, self._looped = whole, failing, looped
         self._frames = [users_frames(member) for member in whole.members]
-        self._readers: dict[Port, list[int]] = defaultdict(list)
-        for index, member in enumerate(whole.members):
-            # A callee's parameter reads an argument on behalf of the call.
-            for port in () if member.node.op == "parameter" else member.operands:
-                self._readers[port].append(index)
-        for port in whole.outputs:
-            self._readers[port].append(len(whole.members))
+        self._functions = _functions(whole)
+        self._readers = _readers(whole, self._functions)
         self.outcomes: dict[Line, dict[str, None]] = defaultdict(dict)
         pending = [(stretch, 0) for stretch in self._by_function()]
         for members, depth in pending:
@@ -55,14 +71,10 @@ class Executions:
 
     def _by_function(self) -> Iterator[Stretch]:
         """The members of each evaluation of a function. A weight is no result of the line that built it."""
-        function_of: list[int] = []
-        for index, module in enumerate(self._whole.modules):
-            is_own = module.is_function or module.parent is None
-            function_of.append(index if is_own else function_of[module.parent or 0])
         stretches: dict[int, Stretch] = defaultdict(list)
         for index, member in enumerate(self._whole.members):
             if member.node.op != "weight":
-                stretches[function_of[member.module]].append(index)
+                stretches[self._functions[index]].append(index)
         return iter(stretches.values())
 
     def _executions(self, stretch: Stretch, line: Line, depth: int) -> Iterator[Stretch]:
