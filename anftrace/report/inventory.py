@@ -16,8 +16,6 @@ _MAX_CONTEXTS = 12_000  # of one node
 # A small program can make exponentially many calls.
 _MAX_CALLS = 10_000
 _MAX_CALLED_NODES = 50_000
-# Exporters put these between a weight and its user. In lower case, as libraries spell them differently.
-_PLUMBING = ("identity", "cast", "transpose", "dequantize", "dequantizelinear")
 
 
 @dataclass(eq=False, slots=True)
@@ -42,12 +40,6 @@ class Spot:
     @property
     def is_stored(self) -> bool:
         return self.op in STORED_OPS
-
-    @property
-    def is_plumbing(self) -> bool:
-        """Whether it only hands on a weight or a constant."""
-        is_fed = bool(self.sources) and all(source.is_stored for source, _ in self.sources)
-        return is_fed and (self.op or "").lower() in _PLUMBING
 
 
 class Inventory:

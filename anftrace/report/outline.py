@@ -10,6 +10,9 @@ from typing import TypeVar
 from anftrace.report.inventory import Cluster, Inventory, Spot
 
 MAX_BOXES = 60
+# Exporters put these between a weight and its user. In lower case, as libraries spell them differently.
+_PLUMBING = {"identity", "cast", "transpose", "reshape", "squeeze", "unsqueeze", "constantofshape"}
+_PLUMBING |= {"quantize", "dequantize", "quantizelinear", "dequantizelinear"}
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +28,20 @@ Box = Spot | Cluster | Bundle
 """What is drawn as one vertex."""
 
 _T = TypeVar("_T")
+
+
+def plumbing(spots: Iterable[Spot]) -> dict[Spot, Spot]:
+    """The nodes that only hand on a weight or a constant, each with the one that it hands on."""
+    candidates = {
+        spot: [source for source, _ in spot.sources]
+        for spot in spots
+        if spot.sources and (spot.op or "").lower() in _PLUMBING
+    }
+    found: dict[Spot, Spot] = {}
+    for spot in sources_first(candidates):
+        if all(source.is_stored or source in found for source in candidates[spot]):
+            found[spot] = found.get(candidates[spot][0], candidates[spot][0])
+    return found
 
 
 def collapse(inventory: Inventory, spots: Sequence[Spot], open_depth: int) -> dict[Box, list[Spot]]:

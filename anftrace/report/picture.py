@@ -10,7 +10,16 @@ from anftrace.info.text import plural, shorten
 from anftrace.report.around import Selection
 from anftrace.report.inventory import Cluster, Inventory, Spot
 from anftrace.report.layers import likeness, repeated_layers
-from anftrace.report.outline import MAX_BOXES, Box, Bundle, ancestry, bridges, collapse, sources_first
+from anftrace.report.outline import (
+    MAX_BOXES,
+    Box,
+    Bundle,
+    ancestry,
+    bridges,
+    collapse,
+    plumbing,
+    sources_first,
+)
 from anftrace.report.reader import Item
 from anftrace.report.records import Edge, Graph, Group, Node, Scalar, Vertex
 from anftrace.report.stretches import stretches
@@ -28,7 +37,7 @@ class Picture:
         self.inventory, self.reader, self.focus = inventory, inventory.reader, set(part.focus)
         size = plural(len(inventory.spots), "node")
         self.said = [size if around is None else f"around `{around}`: {len(part.spots):,} of {size}"]
-        self.left_out: set[Spot] = set()
+        self.left_out: dict[Spot, Spot] = {}  # each with the weight that it is, or hands on
         spots = self.without_weights(part.spots)
         self.members: dict[Box, list[Spot]] = {spot: [spot] for spot in spots}
         if len(spots) > MAX_BOXES:
@@ -53,18 +62,15 @@ class Picture:
     def without_weights(self, spots: list[Spot]) -> list[Spot]:
         """A large graph loses them and their plumbing; a small one, only their `Identity` nodes."""
         needed = self.focus.union(self.inventory.outputs)
-        plumbing = {
-            spot
-            for spot in spots
-            if spot.is_plumbing and spot not in needed and not _share(self.attributes([spot]))
-        }
-        stored = plumbing.union(spot for spot in spots if spot.is_stored)
-        copies = {spot for spot in plumbing if spot.op == "Identity"}
+        passing = plumbing(spots)
+        idle = {spot for spot in passing if spot not in needed and not _share(self.attributes([spot]))}
+        stored = idle.union(spot for spot in spots if spot.is_stored)
+        copies = {spot for spot in idle if spot.op == "Identity" and spot.sources[0][0].is_stored}
         if len(spots) - len(copies) > MAX_BOXES and 0 < len(stored) < len(spots):
-            self.left_out = stored
+            self.left_out = {spot: passing.get(spot, spot) for spot in stored}
             self.said.append(f"weights and constants ({len(stored):,}) left out")
         elif copies:
-            self.left_out = copies
+            self.left_out = {spot: passing[spot] for spot in copies}
             self.said.append(f"copies of weights ({len(copies):,}) left out")
         return [spot for spot in spots if spot not in self.left_out]
 
@@ -128,7 +134,7 @@ class Picture:
     def reads(self, spots: Sequence[Spot]) -> list[tuple[Spot, Item | None]]:
         """Past a weight's plumbing, and without the edges from one folded layer to the next."""
         return [
-            (source.sources[0][0] if source in self.left_out and source.sources else source, operand)
+            (self.left_out.get(source, source), operand)
             for spot in spots
             for source, operand in spot.sources
             if spot not in self.folded or source.op == "input"

@@ -78,6 +78,17 @@ def test_a_small_graph_keeps_its_weights_but_not_their_copies():
     assert "copy0" in snapshot(tracer, transformer([8]), around="copy0").to_networkx()
 
 
+def test_a_large_graph_loses_all_that_only_hands_on_a_weight():
+    x = Op("x", "input", "f32[2]")
+    for i in range(20):
+        weight = Op(f"d{i}", "DequantizeLinear", "f32[2]", [Op(f"w{i}", "weight", "i8[2]")])
+        operands = [Op(f"kept{i}", "Transpose", "f32[2]", [x]), Op(f"t{i}", "Transpose", "f32[2]", [weight])]
+        x = Op(f"n{i}", "MatMul", "f32[2]", operands)
+    vertices = snapshot(tracer, x).graph.vertices
+    assert {vertex.node.name.rstrip("0123456789") for vertex in vertices} == {"x", "kept", "n"}
+    assert not any(vertex.cut for vertex in vertices)
+
+
 def test_runs_end_at_narrow_points():
     x = Op("x", "input", "f32[2]")
     for block in range(40):
