@@ -29,7 +29,8 @@ def shapes(arguments: Namespace) -> int:
             write_atomically(path, format_shapes(report, csv=True).encode())
         elif name.endswith(".onnx"):
             engine = importlib.import_module("anftrace.engines.onnx")
-            engine.save_typed(arguments.target, path, arguments.inputs, dims=dict(arguments.dims or ()))
+            dims = dict(arguments.dims or ())
+            engine.save_typed(arguments.target, path, arguments.inputs, dims=dims, source=arguments.source)
         else:
             needs_graph = name.endswith(_SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
             return save(drawn() if needs_graph else report, path)

@@ -173,6 +173,13 @@ def test_external_data_keeps_working(run, copy, one_file):
         assert "won't write over" in run("shapes", "a/m.onnx", "-o", precious)[1]
 
 
+def test_a_copy_without_source_quotes_none(run):
+    run("shapes", UNET, "-o", "with.onnx")
+    run("shapes", UNET, "-o", "without.onnx", "--no-source")
+    assert b"self.grow(x)" in Path("with.onnx").read_bytes()
+    assert b"self.grow(x)" not in Path("without.onnx").read_bytes()
+
+
 def test_data_outside_the_models_folder_is_not_copied(run):
     Path("a").mkdir()
     Path("other.bin").write_bytes(bytes(4096))
@@ -199,6 +206,21 @@ def test_a_loops_body_declares_what_holds_in_every_pass(run):
     body = declared(onnx.load("typed.onnx").graph.node[0].attribute[0].g)
     assert (body["r"], body["w"]) == ([2, 3], [None, 3])
     assert outputs("typed.onnx", x=np.ones((2, 3), np.float32), n=np.array(3))[0].shape == (8, 3)
+
+
+def test_a_loop_over_an_optional_keeps_its_kinds(run):
+    Path("m.onnxtxt").write_text(
+        HEADER
+        + """g (optional(seq(float[2])) x, int64 n) => (seq(float[2]) y) {
+          y = Loop(n, "", x)
+          <body = b (int64 i, bool c, optional(seq(float[2])) v) => (bool d, seq(float[2]) w) {
+            d = Identity(c)
+            w = OptionalGetElement(v)
+          }>
+        }"""
+    )
+    assert run("shapes", "m.onnxtxt", "-o", "typed.onnx")[0] == 0
+    assert onnxruntime.InferenceSession("typed.onnx").get_outputs()[0].type == "seq(tensor(float))"
 
 
 def test_what_cannot_be_given_is_refused(run):

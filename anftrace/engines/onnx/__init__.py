@@ -72,11 +72,17 @@ def snapshot(
 
 
 def save_typed(
-    target: Path | ModelProto, path: Path, inputs: Inputs = None, *, dims: Mapping[str, int] | None = None
+    target: Path | ModelProto,
+    path: Path,
+    inputs: Inputs = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    source: bool = True,
 ) -> None:
     """Write a copy of the model that declares these inputs, and every type that was inferred from them.
 
-    A copy in another folder gets the model's external data beside it, as `<path>.data`.
+    A copy in another folder gets the model's external data beside it, as `<path>.data`. Without `source`,
+    it loses the descriptions and metadata of its nodes, where exporters quote the code.
     """
     _require("onnx")
     from anftrace.engines.onnx import typed_copy
@@ -84,7 +90,7 @@ def save_typed(
     from anftrace.engines.onnx.job import OnnxJob
 
     with OnnxJob(load(copy.deepcopy(target))) as job:
-        typed_copy.write(job, job.bind(inputs, dims), os.fspath(path))
+        typed_copy.write(job, job.bind(inputs, dims), os.fspath(path), source=source)
 
 
 def profile(

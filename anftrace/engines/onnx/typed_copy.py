@@ -6,9 +6,10 @@ import functools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from google.protobuf.message import Message
-from onnx import AttributeProto, GraphProto, TensorProto, TypeProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
 
 from anftrace import InputError, Value
 from anftrace._support.files import write_atomically
@@ -18,22 +19,25 @@ from anftrace.engines.onnx.ir.types import UNKNOWN, Type, to_proto, widen
 from anftrace.engines.onnx.job import OnnxJob
 from anftrace.shapes import Clash, Conditions
 
+_Part = TypeVar("_Part", bound=Message)
 _CHUNK = 16 << 20
 _PAGE = 4096  # A runtime maps a tensor into memory only if it starts on a page.
 
 
-def write(job: OnnxJob, inputs: Mapping[str, Value], path: str) -> None:
+def write(job: OnnxJob, inputs: Mapping[str, Value], path: str, *, source: bool) -> None:
     """This changes the job's model. A fault leaves the values behind it without a shape."""
     model = job.model
-    external = [t for t in _tensors(model.proto) if t.data_location == TensorProto.EXTERNAL]
-    sources = [_data_file(model, tensor) for tensor in external]
-    _spare(path, [model.path or "", *sources])
+    external = [t for t in _parts(model.proto, TensorProto) if t.data_location == TensorProto.EXTERNAL]
+    _spare(path, [model.path or "", *(_data_file(model, tensor) for tensor in external)])
     with Conditions():
         walk, scope = job.walk(inputs)
     keeps_declared = walk.declarations.holds_shapes
     _declare(model.proto.graph, [scope], keeps_declared)
     for function in () if keeps_declared else model.proto.functions:
         del function.value_info[:]
+    for node in () if source else _parts(model.proto, NodeProto):
+        node.ClearField("doc_string")
+        node.ClearField("metadata_props")
     if external and _folder(path) != _folder(model.path or ""):
         _bring_data(model, external, f"{path}.data")
     write_atomically(path, model.proto.SerializeToString())
@@ -51,7 +55,8 @@ def _declare(graph: GraphProto, scopes: Sequence[Scope], keeps_declared: bool) -
     infos = {info.name: info for info in graph.value_info}
     outputs = {info.name for info in graph.output}
     for name in (name for node in graph.node for name in node.output):
-        if name and name not in infos and name not in outputs and type_of(name).is_known:
+        is_new = name and name not in infos and name not in outputs
+        if is_new and type_of(name).is_known and not to_proto(type_of(name)).HasField("optional_type"):
             graph.value_info.add(name=name)
     for info in (*graph.input, *graph.value_info, *graph.output):
         if info.name not in stored:
@@ -75,10 +80,14 @@ def _update(info: ValueInfoProto, inferred: Type, keeps_declared: bool) -> None:
     declared = old.tensor_type.shape.dim
     for dim in () if keeps_declared else declared:
         dim.ClearField("value")
-    if not inferred.is_known or (inferred.shape is None and old.tensor_type.HasField("shape")):
+    new = to_proto(inferred)
+    # A loop may take an optional and give a plain value, which inference joins as an optional.
+    is_other_kind = old.WhichOneof("value") not in (None, new.WhichOneof("value"))
+    loses_rank = inferred.shape is None and old.tensor_type.HasField("shape")
+    if not inferred.is_known or is_other_kind or loses_rank:
         info.type.CopyFrom(old)
         return
-    info.type.CopyFrom(to_proto(inferred))
+    info.type.CopyFrom(new)
     if old.denotation:
         info.type.denotation = old.denotation
     dims = info.type.tensor_type.shape.dim
@@ -89,13 +98,13 @@ def _update(info: ValueInfoProto, inferred: Type, keeps_declared: bool) -> None:
             dim.denotation = before.denotation
 
 
-def _tensors(root: Message) -> Iterator[TensorProto]:
-    """Those of attributes, subgraphs and functions too."""
+def _parts(root: Message, kind: type[_Part]) -> Iterator[_Part]:
+    """All of one kind, also in attributes, subgraphs and functions."""
     pending = [root]
     for message in pending:
-        if isinstance(message, TensorProto):
+        if isinstance(message, kind):
             yield message
-        elif not isinstance(message, ValueInfoProto):
+        if not isinstance(message, TensorProto | ValueInfoProto):
             for field, value in message.ListFields():
                 if field.message_type:
                     pending += [value] if isinstance(value, Message) else value
