@@ -19,29 +19,35 @@ TESTS = Path(__file__).parents[1]
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
     chromium = shutil.which("chromium")
     assert chromium, "these tests need chromium on PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield browser.new_page(viewport={"width": 1280, "height": 760}, offline=True)
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(tab, tmp_path):
     """Opens a report's page at a laptop's size. The page must raise no error, and ask for no other file."""
-    page = browser.new_page(viewport={"width": 1280, "height": 760}, offline=True)
     path, problems = tmp_path / "report.html", []
-    page.on("pageerror", lambda error: problems.append(error.stack))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
+    listeners = {
+        "pageerror": lambda error: problems.append(error.stack),
+        "console": lambda message: problems.append(message.text),
+        "request": lambda request: request.url == path.as_uri() or problems.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
 
     def show(report):
         anftrace.dump(report, path)
-        page.goto(path.as_uri())
-        return page
+        tab.goto(path.as_uri())
+        return tab
 
     yield show
-    page.close()
+    tab.emulate_media(color_scheme="light")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert not problems
 
 

@@ -36,6 +36,8 @@ def page_data(report: Report) -> Record:
         "title": _name(scene.modules[0].name),
         "headline": printable(_headline(report)),
         "text": format_text(report),
+        "inputs": [_name(argument) for argument in report.inputs],
+        "outputs": [_name(argument) for argument in report.outputs],
         "notes": [printable(note) for note in dict.fromkeys(scene.notes) if note],
         "diagnostics": diagnostics,
         "nodes": nodes,
@@ -82,10 +84,9 @@ def _type(value: Value | None) -> list[str] | str | None:
 
 def _share(node: Node) -> float | None:
     share = node.attributes.get("share")
-    is_number = isinstance(share, int | float) and not isinstance(share, bool)
-    return (
-        min(share, 1) if is_number and isinstance(share, int | float) and share >= 0 else None
-    )  # NaN is not
+    if isinstance(share, int | float) and not isinstance(share, bool) and share >= 0:  # NaN is not
+        return min(share, 1)
+    return None
 
 
 def _fact(value: Scalar) -> str:
@@ -173,13 +174,8 @@ def _frames(diagnostic: Diagnostic, scene: Scene, lines: Lines) -> list[Record]:
             frames.append({"text": _name(f"... {entry.text}")})
             continue
         call = diagnostic.stack[entry]
-        places = (
-            [*(c for c in reversed(callers(call.location)) if not c.in_library), call.location]
-            if call.location
-            else []
-        )
-        frames.append(
-            {"text": _name(call), "line": lines.add(places[0]) if places else None, "call": _name(call.name)}
-        )
-        frames += [{"text": _name(place.function or ""), "line": lines.add(place)} for place in places[1:]]
+        sites = [site for site in callers(call.location) if not site.in_library] if call.location else []
+        first, *rest = (*reversed(sites), call.location)
+        frames.append({"text": _name(call), "line": lines.add(first), "call": _name(call.name)})
+        frames += [{"text": _name(site.function or ""), "line": lines.add(site)} for site in rest if site]
     return frames + [enclosing(node) for node in diagnostic.within]

@@ -1,6 +1,6 @@
 // The graph pane: drawing what is open, marking the selection, and its keys.
 
-const CARD = { character: 7.3, row: 16, padding: 20, longest: 44, results: 3 };
+const CARD = { character: 7.3, row: 16, padding: 20, longest: 48, results: 3 };
 const FIRST_CARDS = 16;
 let drawing = { open: [], cards: [], edges: [] };
 
@@ -9,9 +9,11 @@ function isShown(item) {
   return item === state.item || state.path.nodes.has(item);
 }
 
-// A box's name without that of the box around it.
+// A name without that of the box around it. A number alone says too little: `layer.0` stays whole.
 function localName(name, box) {
-  return box !== root && name.startsWith(`${box.name}.`) ? name.slice(box.name.length + 1) : name;
+  if (box === root || !name.startsWith(`${box.name}.`)) return name;
+  const rest = name.slice(box.name.length + 1);
+  return /^\d+$/.test(rest) ? `${box.name.split(".").at(-1)}.${rest}` : rest;
 }
 
 // A card's rows: text, or a result whose type is shown.
@@ -19,31 +21,52 @@ function cardRows(item) {
   const time = item.share === undefined ? [] : [percent(item.share)];
   if (item.isBox) {
     const title = `${item.isOpen ? "▾" : "▸"} ${localName(item.name, item.parent)}`;
-    if (item.isOpen) return [[title, ...time].join("  ")];
-    return [title, plural(item.count, "node"), ...item.last.results.slice(0, 1).filter((r) => r.type), ...time];
+    if (item.isOpen) return [[title, ...time].join(" · ")];
+    return [
+      title,
+      plural(item.count, "node"),
+      ...item.last.results.slice(0, 1).filter((r) => r.type),
+      ...time,
+    ];
   }
   const isLayer = item.scope && item.scope !== item.parent.name && !item.stored;
-  const name = isLayer ? localName(item.scope, item.parent) : item.name.replace(/^\/(.*\/)?(?=.)/, "");
-  const label = [...new Set([item.op, name])].filter(Boolean).join(" · ");
+  const label = nodeLabel(item, isLayer ? localName(item.scope, item.parent) : item.name);
   const title = item.severity ? `${item.severity}: ${label}` : label;
   return [title, ...item.results.filter((result) => result.type).slice(0, CARD.results), ...time];
 }
 
 function cardSize(item) {
   const rows = cardRows(item);
-  const lengths = rows.map((row) => (row.type ? Math.min(typeText(row.type).length, 2 * CARD.longest) : Math.min(row.length, CARD.longest)));
-  return { width: Math.max(...lengths, 4) * CARD.character + CARD.padding, height: rows.length * CARD.row + 10 };
+  const lengths = rows.map((row) =>
+    row.type ? Math.min(typeText(row.type).length, 2 * CARD.longest) : Math.min(row.length, CARD.longest),
+  );
+  return {
+    width: Math.max(...lengths, 4) * CARD.character + CARD.padding,
+    height: rows.length * CARD.row + 10,
+  };
 }
 
 function card(item, hottest) {
   const [title, ...rows] = cardRows(item);
-  const kind = item.isBox ? (item.isOpen ? "frame" : "card box") : `card node${item.stored ? " stored" : ""}`;
+  const kind = item.isBox
+    ? item.isOpen
+      ? `frame shade-${item.depth % 2}`
+      : "card box"
+    : `card node${item.stored ? " stored" : ""}`;
   const made = element("div", `${kind} ${item.severity ?? ""}`, element("div", "title", title));
   made.append(...rows.map((row) => element("div", "", row.type ? typeElement(row) : row)));
   made.firstChild.title = item.name;
-  Object.assign(made.style, { left: `${item.x}px`, top: `${item.y}px`, width: `${item.width}px`, height: `${item.height}px` });
-  if (item.share && !item.isOpen) made.style.setProperty("--heat", `${Math.round((100 * item.share) / hottest)}%`);
-  (item.isOpen ? made.firstChild : made).addEventListener("click", () => (item.isBox ? toggle(item) : select(item)));
+  Object.assign(made.style, {
+    left: `${item.x}px`,
+    top: `${item.y}px`,
+    width: `${item.width}px`,
+    height: `${item.height}px`,
+  });
+  if (item.share && !item.isOpen)
+    made.style.setProperty("--heat", `${Math.round((100 * item.share) / hottest)}%`);
+  (item.isOpen ? made.firstChild : made).addEventListener("click", () =>
+    item.isBox ? toggle(item) : select(item),
+  );
   return (item.element = made);
 }
 
@@ -69,10 +92,20 @@ function drawGraph(anchor) {
   root.isOpen = true;
   drawing = layOut(isShown, cardSize);
   const hottest = drawing.cards.reduce((most, item) => Math.max(most, item.share ?? 0), 0);
-  fill(byId("frames"), drawing.open.map((box) => card(box, hottest)));
-  fill(byId("cards"), drawing.cards.map((item) => card(item, hottest)));
-  fill(byId("edges"), drawing.edges.map((edge) => (edge.element = edgePath(edge))));
-  if (before) pan((before[0] - anchor.x - anchor.width / 2) * view.scale, (before[1] - anchor.y) * view.scale);
+  fill(
+    byId("frames"),
+    drawing.open.map((box) => card(box, hottest)),
+  );
+  fill(
+    byId("cards"),
+    drawing.cards.map((item) => card(item, hottest)),
+  );
+  fill(
+    byId("edges"),
+    drawing.edges.map((edge) => (edge.element = edgePath(edge))),
+  );
+  if (before)
+    pan((before[0] - anchor.x - anchor.width / 2) * view.scale, (before[1] - anchor.y) * view.scale);
 }
 
 // Draws again only if the selection needs it, so that a click doesn't move the graph.
@@ -85,7 +118,11 @@ function showSelectionInGraph() {
   mark(graphPane, "on-path", elements(state.path.nodes));
   const lit = drawing.edges.filter((edge) => edge.keys.some((key) => state.path.edges.has(key)));
   for (const edge of lit) byId("edges").append(edge.element); // above those that share its lane
-  mark(graphPane, "lit-edge", lit.map((edge) => edge.element));
+  mark(
+    graphPane,
+    "lit-edge",
+    lit.map((edge) => edge.element),
+  );
 }
 
 function openBox(box) {

@@ -4,7 +4,13 @@ const GAP = { x: 18, y: 26, lane: 8, margin: 12, title: 28 };
 const MOST_LANES = 20000; // in one box; further edges go straight
 
 // `before` and `after` are an item's siblings, which decide its row. `next` has ports too.
-const unjoined = () => ({ before: new Set(), after: new Set(), next: new Set(), lanes: new Map(), centre: undefined });
+const unjoined = () => ({
+  before: new Set(),
+  after: new Set(),
+  next: new Set(),
+  lanes: new Map(),
+  centre: undefined,
+});
 
 // `size` gives the width and height of a node, a closed box, or an open box's title.
 function layOut(isShown, size) {
@@ -105,7 +111,10 @@ function rank(items) {
   }
   for (const item of items) {
     if (item.before.size || !item.after.size) continue;
-    item.rank = Math.max(1, [...item.after].reduce((least, user) => Math.min(least, user.rank), Infinity) - 1);
+    item.rank = Math.max(
+      1,
+      [...item.after].reduce((least, user) => Math.min(least, user.rank), Infinity) - 1,
+    );
   }
 }
 
@@ -138,8 +147,12 @@ function rowsOf(items) {
 // Puts each cell as near to its neighbours as the row allows: cells that would overlap move as one block.
 function align(row, side) {
   for (const cell of row) {
-    const near = cell[side];
-    cell.wish = near.length ? near.reduce((sum, other) => sum + other.centre, 0) / near.length : (cell.centre ?? 0);
+    // Cards line up with cards, and lanes give way to them. Otherwise a chain beside a lane would slant.
+    const cards = cell[side].filter((other) => other.width);
+    const near = cell.width && cards.length ? cards : cell[side];
+    cell.wish = near.length
+      ? near.reduce((sum, other) => sum + other.centre, 0) / near.length
+      : (cell.centre ?? 0);
   }
   row.sort((a, b) => a.wish - b.wish);
   const blocks = [];
@@ -148,19 +161,21 @@ function align(row, side) {
     const room = cell.width ? cell.width + GAP.x : GAP.lane;
     cell.offset = offset + room / 2;
     offset += room;
-    const block = { sum: cell.wish - cell.offset, count: 1 };
-    while (blocks.length && blocks.at(-1).sum / blocks.at(-1).count > block.sum / block.count) {
+    const weight = cell.width ? 1 : 0.001;
+    const block = { sum: weight * (cell.wish - cell.offset), weight, count: 1 };
+    while (blocks.length && blocks.at(-1).sum / blocks.at(-1).weight > block.sum / block.weight) {
       const previous = blocks.pop();
       block.sum += previous.sum;
+      block.weight += previous.weight;
       block.count += previous.count;
     }
     blocks.push(block);
   }
   const cells = row.values();
-  for (const { sum, count } of blocks) {
+  for (const { sum, weight, count } of blocks) {
     for (let left = count; left; left--) {
       const cell = cells.next().value;
-      cell.centre = cell.offset + sum / count;
+      cell.centre = cell.offset + sum / weight;
     }
   }
 }
@@ -177,14 +192,21 @@ function arrangeBox(box) {
     for (const row of rows) align(row, "above");
   }
   const cells = (box.cells = rows.flat());
-  const left = cells.reduce((least, cell) => Math.min(least, cell.centre - cell.width / 2), cells[0]?.centre ?? 0);
+  const left = cells.reduce(
+    (least, cell) => Math.min(least, cell.centre - cell.width / 2),
+    cells[0]?.centre ?? 0,
+  );
   const right = cells.reduce((most, cell) => Math.max(most, cell.centre + cell.width / 2), left);
   box.width = Math.max(right - left + 2 * GAP.margin, box === root ? 0 : box.width);
   let y = box === root ? GAP.margin : GAP.title - (box.entries.size ? GAP.margin / 2 : 0);
   for (const row of rows) {
     const height = row.reduce((most, cell) => Math.max(most, cell.height), 0);
     for (const cell of row) {
-      Object.assign(cell, { x: cell.centre - cell.width / 2 + (box.width - left - right) / 2, y, rowHeight: height });
+      Object.assign(cell, {
+        x: cell.centre - cell.width / 2 + (box.width - left - right) / 2,
+        y,
+        rowHeight: height,
+      });
     }
     y += height + GAP.y;
   }

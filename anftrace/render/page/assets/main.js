@@ -5,7 +5,11 @@ function showSelection() {
   showSelectionInDiagnostics();
   drawDetails();
   showSelectionInSource();
-  mark(document, "lit", [...document.querySelectorAll(".axis")].filter((axis) => state.path.links.has(axis.link)));
+  mark(
+    document,
+    "lit",
+    [...document.querySelectorAll(".axis")].filter((axis) => state.path.links.has(axis.link)),
+  );
 }
 
 // The line that calls a box: the innermost one that all of its nodes share.
@@ -41,7 +45,10 @@ function follow(link, user = null) {
 
 function selectDiagnostic(diagnostic) {
   const fault = nodes[diagnostic.node] ?? null;
-  state.path = pathFrom(diagnostic.origins.map(({ link }) => links[link]), fault);
+  state.path = pathFrom(
+    diagnostic.origins.map(({ link }) => links[link]),
+    fault,
+  );
   showDiagnostic(diagnostic);
   select(fault);
 }
@@ -56,17 +63,22 @@ function searchText(item) {
 function findMatches() {
   const query = search.input.value.trim().toLowerCase();
   const words = query.split(/\s+/);
-  const found = [...boxes.slice(1), ...nodes].filter((item) => words.every((word) => searchText(item).includes(word)));
+  const found = [...boxes.slice(1), ...nodes].filter((item) =>
+    words.every((word) => searchText(item).includes(word)),
+  );
   const isExact = (item) => item.name.toLowerCase() === query;
   search.found = query ? found.sort((a, b) => isExact(b) - isExact(a)).slice(0, MOST_ROWS) : [];
   const rows = search.found.map((item, index) => {
-    const about = item.isBox ? plural(item.count, "node") : `${item.op ?? ""} ${typeText(item.results[0]?.type)}`;
+    const about = item.isBox
+      ? plural(item.count, "node")
+      : `${item.op ?? ""} ${typeText(item.results[0]?.type)}`;
     const row = element("div", "row", element("code", "", item.name), element("div", "where", about));
     Object.assign(row, { id: `match-${index}`, role: "option" });
     row.addEventListener("click", () => choose(item));
     return row;
   });
-  const count = rows.length < found.length ? `The first ${rows.length} of ${found.length}` : `${found.length} found`;
+  const count =
+    rows.length < found.length ? `The first ${rows.length} of ${found.length}` : `${found.length} found`;
   search.list.replaceChildren(...rows, element("p", "faint", count));
   showMatches(Boolean(query));
   pointAt(0);
@@ -86,7 +98,7 @@ function pointAt(index) {
 }
 
 function choose(item) {
-  if (view.scale < 0.7) zoom(1 / view.scale);
+  if (view.scale < 1) zoom(1 / view.scale);
   select(item);
   graphPane.focus();
 }
@@ -131,7 +143,9 @@ byId("close-all").addEventListener("click", () => {
 });
 byId("theme").addEventListener("click", () => {
   const { style } = document.documentElement;
-  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = style.colorScheme
+    ? style.colorScheme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
 });
 
@@ -139,7 +153,11 @@ function start() {
   const first = data.diagnostics.find(isFault);
   document.title = [data.title, "anftrace"].filter(Boolean).join(" · ");
   byId("title").textContent = data.title || "anftrace";
-  Object.assign(byId("headline"), { textContent: data.headline, title: data.headline, className: first?.severity ?? "" });
+  Object.assign(byId("headline"), {
+    textContent: data.headline,
+    title: data.headline,
+    className: first?.severity ?? "",
+  });
   drawDiagnostics();
   drawSource();
   openFirstLevels();

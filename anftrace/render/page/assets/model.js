@@ -20,15 +20,24 @@ function button(className, action, ...children) {
 
 // Moves a class from whatever has it inside a pane to these elements.
 function mark(pane, className, elements) {
-  for (const old of pane.querySelectorAll(`.${className}`)) old.classList.remove(className);
-  for (const each of elements) each?.classList.add(className);
+  const wanted = new Set(elements);
+  for (const old of pane.querySelectorAll(`.${className}`))
+    if (!wanted.has(old)) old.classList.remove(className);
+  for (const each of wanted) each?.classList.toggle(className, true);
 }
 
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (share) => `${(100 * share).toFixed(1)}% of the time`;
 const typeText = (type) => (Array.isArray(type) ? `${type[0]}[${type.slice(1).join(",")}]` : (type ?? ""));
 
-const isFault = ({ severity, code }) => severity !== "note" || code === "stack" || code.startsWith("undecided");
+const isFault = ({ severity, code }) =>
+  severity !== "note" || code === "stack" || code.startsWith("undecided");
+
+// An exporter's `/encoder/layer.0/Add_1` is `Add_1`, and says its operator already.
+function nodeLabel({ op }, name) {
+  const short = name.replace(/^\/(.*\/)?(?=.)/, "");
+  return !op || short.replace(/_\d+$/, "") === op ? short : [op, short].filter(Boolean).join(" · ");
+}
 
 // An item is a node or a box. Box 0 is the whole graph.
 const lines = data.lines.map(([file, number, text, caveat]) => ({ file, number, text, caveat, nodes: [] }));
@@ -70,7 +79,9 @@ for (const node of nodes) {
 
 // A call's time includes that of its body, which must not count twice.
 const timed = nodes.filter((node) => node.share !== undefined);
-const bodies = new Set(timed.flatMap((call) => call.returns.map((last) => last.parent).filter((box) => box !== call.parent)));
+const bodies = new Set(
+  timed.flatMap((call) => call.returns.map((last) => last.parent).filter((box) => box !== call.parent)),
+);
 for (const node of timed) {
   for (const box of enclosing(node)) {
     box.share = (box.share ?? 0) + node.share;
@@ -79,7 +90,16 @@ for (const node of timed) {
 }
 
 const links = data.links.map(([member, result, facet, axis, size, sources, effect, formula], index) => {
-  const link = { node: nodes[member], facet, axis, size, sources, effect, formula, route: data.routes[index] };
+  const link = {
+    node: nodes[member],
+    facet,
+    axis,
+    size,
+    sources,
+    effect,
+    formula,
+    route: data.routes[index],
+  };
   link.result = link.node.results[result];
   if (facet === "axis" && link.result) link.result.axes[axis] ??= link;
   return link;
@@ -88,13 +108,17 @@ for (const link of links) link.sources = link.sources.map((source) => links[sour
 
 const edgeKey = (source, target) => source.index * nodes.length + target.index;
 
-// All that some links come from, nearest first. `user` is the node that reads them, if one does.
+// All that some links come from, one branch after another. `user` is the node that reads them, if one does.
 function pathFrom(starts, user) {
-  const path = { starts, links: new Set(starts), nodes: new Set(), edges: new Set() };
-  for (const link of path.links) {
+  const path = { starts, links: new Set(), nodes: new Set(), edges: new Set() };
+  const pending = starts.toReversed();
+  while (pending.length) {
+    const link = pending.pop();
+    if (path.links.has(link)) continue;
+    path.links.add(link);
     path.nodes.add(link.node);
-    for (const source of link.sources) {
-      path.links.add(source);
+    for (const source of link.sources.toReversed()) {
+      pending.push(source);
       path.edges.add(edgeKey(source.node, link.node));
     }
     for (const [source, target] of link.route ?? []) {
@@ -110,7 +134,8 @@ for (const diagnostic of data.diagnostics.toReversed()) {
   const node = nodes[diagnostic.node];
   for (const frame of diagnostic.frames) if (lines[frame.line]) lines[frame.line].leadsTo = node;
   if (!node || diagnostic.severity === "note") continue;
-  for (const item of [node, ...enclosing(node), ...node.lines.slice(0, 1)]) item.severity = diagnostic.severity;
+  for (const item of [node, ...enclosing(node), ...node.lines.slice(0, 1)])
+    item.severity = diagnostic.severity;
 }
 
 // What is selected. Each pane draws itself from this.

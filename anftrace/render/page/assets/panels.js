@@ -9,7 +9,11 @@ const nodeButton = (node, text = node.name) => button("link", () => select(node)
 
 // Text in which `this` is code.
 function prose(text) {
-  return element("span", "prose", ...text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? element("code", "", part) : part)));
+  return element(
+    "span",
+    "prose",
+    ...text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? element("code", "", part) : part)),
+  );
 }
 
 function listed(title, rows, toElement) {
@@ -39,11 +43,15 @@ function diagnosticElement(diagnostic) {
   const more = element(
     "div",
     "more",
-    listed("Follow a size", diagnostic.origins, ({ text, link }) => button("row origin", () => follow(links[link], fault), element("code", "", text))),
+    listed("Follow a size", diagnostic.origins, ({ text, link }) =>
+      button("row origin", () => follow(links[link], fault), element("code", "", text)),
+    ),
     ...diagnostic.notes.map((note) => targetRow(note, fault, ...labelled("note", note.text))),
     ...diagnostic.help.map((way) => element("div", "row", ...labelled("help", way))),
     diagnostic.frames.length && element("h3", "", "Inference stack, innermost last"),
-    ...diagnostic.frames.map((frame) => element("div", "call", targetRow(frame, fault, element("code", "", frame.text)))),
+    ...diagnostic.frames.map((frame) =>
+      element("div", "call", targetRow(frame, fault, element("code", "", frame.text))),
+    ),
   );
   return (diagnostic.element = element("article", diagnostic.severity, head, more));
 }
@@ -51,18 +59,36 @@ function diagnosticElement(diagnostic) {
 function drawDiagnostics() {
   fill(diagnosticsPane, data.diagnostics.map(diagnosticElement));
   const slowest = timed.toSorted((a, b) => b.share - a.share).slice(0, 10);
-  const timeRow = (node) => targetRow({ node: node.index }, null, element("code", "", node.name), element("div", "faint", percent(node.share)));
-  const text = element("details", "", element("summary", "", "The report as text"), element("pre", "", data.text));
-  text.open = !data.diagnostics.some(isFault);
+  const timeRow = (node) =>
+    targetRow(
+      { node: node.index },
+      null,
+      element("code", "", node.name),
+      element("div", "faint", percent(node.share)),
+    );
+  const text = element(
+    "details",
+    "",
+    element("summary", "", "The report as text"),
+    element("pre", "", data.text),
+  );
+  const signature = ["Inputs", "Outputs"].map((side) =>
+    listed(side, data[side.toLowerCase()], (line) => element("div", "result", line)),
+  );
   const notes = data.notes.map((note) => element("p", "faint", note));
-  diagnosticsPane.append(element("div", "rest", listed("Slowest nodes", slowest, timeRow), ...notes, text));
+  diagnosticsPane.append(
+    element("div", "rest", ...signature, listed("Slowest nodes", slowest, timeRow), ...notes, text),
+  );
 }
 
 function showSelectionInDiagnostics() {
   const own = data.diagnostics.filter((diagnostic) => nodes[diagnostic.node] === state.item);
   if (own.length && !own.some((diagnostic) => diagnostic.element.matches(".current"))) showDiagnostic(own[0]);
   const rows = targets.filter(({ line, item }) => (line ? line === state.line : item === state.item));
-  mark(diagnosticsPane, "selected", [...rows.map(({ made }) => made), ...own.map((d) => d.element.firstChild)]);
+  mark(diagnosticsPane, "selected", [
+    ...rows.map(({ made }) => made),
+    ...own.map((d) => d.element.firstChild),
+  ]);
 }
 
 function showDiagnostic(diagnostic) {
@@ -73,10 +99,20 @@ function showDiagnostic(diagnostic) {
 const facetText = (link) => `${link.facet}${link.axis === null ? "" : ` ${link.axis}`} is ${link.size}`;
 
 function stepRow(link) {
-  const what = { set: "set here", moved: "moved here", changed: link.formula ?? "changed here", unknown: "can't be followed further" };
-  const where = link.node.lines.length ? place(link.node.lines[0]) : "";
-  const said = `${facetText(link)}: ${what[link.effect]}`;
-  return button("row step", () => select(link.node), said, element("div", "where", [...new Set([link.node.op, link.node.name, where])].filter(Boolean).join(" ")));
+  const what = {
+    set: "set here",
+    moved: "moved here",
+    changed: link.formula ?? "changed here",
+    unknown: "can't be followed further",
+  };
+  const { node } = link;
+  const where = `${nodeLabel(node, node.name)}  ${node.lines.length ? place(node.lines[0]) : (node.scope ?? "")}`;
+  return button(
+    "row step",
+    () => select(node),
+    `${facetText(link)}: ${what[link.effect]}`,
+    element("div", "where", where),
+  );
 }
 
 function resultRow(result, user) {
@@ -90,18 +126,26 @@ function crossing(box) {
   const read = (users) => [...new Set(users.flatMap((node) => node.operands))];
   return {
     operands: read([...inside]).filter(({ node }) => !inside.has(node) && !node.stored),
-    results: read(nodes.filter((node) => !inside.has(node))).filter(({ node }) => inside.has(node) && !node.stored),
+    results: read(nodes.filter((node) => !inside.has(node))).filter(
+      ({ node }) => inside.has(node) && !node.stored,
+    ),
   };
 }
 
 function itemDetails(item) {
   const { operands, results } = item.isBox ? crossing(item) : item;
-  const about = item.isBox ? [plural(item.count, "node")] : [item.op !== item.name && item.op, item.scope && `in ${item.scope}`];
+  const about = item.isBox
+    ? [plural(item.count, "node")]
+    : [item.op !== item.name && item.op, item.scope && `in ${item.scope}`];
   if (item.share !== undefined) about.push(percent(item.share));
   return [
     element("h2", "", item.name),
     element("p", "faint", about.filter(Boolean).join(" · ")),
-    listed("Results", results.filter((result) => result.type), (result) => resultRow(result)),
+    listed(
+      "Results",
+      results.filter((result) => result.type),
+      (result) => resultRow(result),
+    ),
     listed("Operands", operands, (operand) => resultRow(operand, item)),
     listed("Attributes", item.facts ?? [], ([key, value]) => element("div", "result", `${key}: ${value}`)),
   ];
@@ -112,17 +156,28 @@ function drawDetails() {
   const { item, path, peers } = state;
   const steps = [...path.links].filter((link) => link.effect);
   const parts = [
-    ...(item ? itemDetails(item) : [element("p", "faint", "Select a node or a line. Click a size to see where it comes from.")]),
-    listed(path.starts.length > 1 ? "Where the sizes come from" : "Where the size comes from", steps, stepRow),
+    ...(item
+      ? itemDetails(item)
+      : [element("p", "faint", "Select a node or a line. Click a size to see where it comes from.")]),
+    listed(
+      path.starts.length > 1 ? "Where the sizes come from" : "Where the size comes from",
+      steps,
+      stepRow,
+    ),
     listed("Read by", item?.users ?? [], (user) => element("div", "result", nodeButton(user))),
-    peers.length > 1 && listed("On this line", peers, (peer) => element("div", "result", nodeButton(peer), " ", typeText(peer.results[0]?.type))),
+    peers.length > 1 &&
+      listed("On this line", peers, (peer) =>
+        element("div", "result", nodeButton(peer), " ", typeText(peer.results[0]?.type)),
+      ),
   ];
   // The keyboard keeps its place, though the button that had it is replaced.
   const focused = pane.contains(document.activeElement) && document.activeElement;
   pane.replaceChildren(...parts.filter(Boolean));
   if (focused) {
     const buttons = [...pane.querySelectorAll("button")];
-    const same = buttons.find((made) => made.link === focused.link && made.textContent === focused.textContent);
+    const same = buttons.find(
+      (made) => made.link === focused.link && made.textContent === focused.textContent,
+    );
     (same ?? buttons[0] ?? graphPane).focus();
   }
 }

@@ -20,7 +20,11 @@ function resultsOf(line) {
 
 function lineElement(line) {
   const results = resultsOf(line);
-  const types = element("span", "types", ...results.slice(0, MOST_TYPES).map((result) => typeElement(result)));
+  const types = element(
+    "span",
+    "types",
+    ...results.slice(0, MOST_TYPES).map((result) => typeElement(result)),
+  );
   if (results.length > MOST_TYPES) types.append(`and ${results.length - MOST_TYPES} more`);
   const code = element("code", line.text === null ? "faint" : "", line.text ?? "(no text)");
   const body = element("span", "body", code, results.length && types);
@@ -34,7 +38,12 @@ function drawSource() {
   sourcePane.hidden = !lines.length;
   for (const [file, group] of orderedLines) {
     const caveats = new Set(group.map((line) => line.caveat).filter(Boolean));
-    const section = element("div", "", element("h2", "", file), ...[...caveats].map((text) => element("p", "faint", text)));
+    const section = element(
+      "div",
+      "",
+      element("h2", "", file),
+      ...[...caveats].map((text) => element("p", "faint", text)),
+    );
     group.forEach((line, index) => {
       if (index % CHUNK === 0) section.append(element("div", group.length > 5 * CHUNK ? "chunk" : ""));
       section.lastChild.append(lineElement(line));
@@ -47,7 +56,11 @@ function drawSource() {
 function showSelectionInSource() {
   mark(sourcePane, "selected", [state.line?.element]);
   const steps = [...state.path.links].filter((link) => link.effect);
-  mark(sourcePane, "on-path", steps.map((link) => link.node.lines[0]?.element));
+  mark(
+    sourcePane,
+    "on-path",
+    steps.map((link) => link.node.lines[0]?.element),
+  );
   const shown = state.line?.element.getBoundingClientRect();
   const pane = sourcePane.getBoundingClientRect();
   if (shown && (shown.top < pane.top + 30 || shown.bottom > pane.bottom)) {

@@ -6,7 +6,8 @@ const view = { x: 0, y: 0, scale: 1 };
 function pan(dx, dy) {
   view.x += dx;
   view.y += dy;
-  byId("canvas").style.transform = `translate(${Math.round(view.x)}px, ${Math.round(view.y)}px) scale(${view.scale})`;
+  byId("canvas").style.transform =
+    `translate(${Math.round(view.x)}px, ${Math.round(view.y)}px) scale(${view.scale})`;
 }
 
 // The point (x, y) of the pane stays where it is.
@@ -42,7 +43,8 @@ graphPane.addEventListener(
     event.preventDefault();
     const { left, top } = graphPane.getBoundingClientRect();
     const step = Math.min(Math.max(event.deltaY, -25), 25);
-    if (event.ctrlKey || event.metaKey) zoom(Math.exp(-step / 100), event.clientX - left, event.clientY - top);
+    if (event.ctrlKey || event.metaKey)
+      zoom(Math.exp(-step / 100), event.clientX - left, event.clientY - top);
     else pan(-event.deltaX, -event.deltaY);
   },
   { passive: false },
