@@ -60,6 +60,8 @@ class Limits:
         if not all(is_met(claim, point) for claim in self._broken):
             return ""
         claims = self._broken[:_MOST_RULES]
+        if not all(map(is_linear, self._claims)):  # Neighbours would take a long search.
+            return demand(claims)
         names = sorted({name for claim in claims for name in names_of(claim)})
         choices = {tuple(self._neighbours(name, point)) for name in names}
         if len(choices) > 1 or len(numbers := choices.pop()) < 2 or pinned_to(claims[0]):
