@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -114,10 +115,23 @@ def race(model: onnx.ModelProto, dims: dict[str, int] | None) -> list[float]:
     return [min(column) for column in zip(*rounds)]
 
 
+def unet() -> None:
+    """A small model, where what a check costs beside its nodes shows most. A fault adds the search for help."""
+    model = onnx.load(Path(__file__).parent.parent / "samples/unet.onnx")
+    infer = partial(onnx.shape_inference.infer_shapes, strict_mode=True, data_prop=True)
+    for title, inputs in (("healthy", ["[1,3,64,64]"]), ("with names", None), ("failing", ["[1,3,65,64]"])):
+        ours, native = (
+            min(least_seconds(work, lambda: model) for _ in range(ROUNDS))
+            for work in (partial(engine.check, inputs=inputs), infer)
+        )
+        print(f"the U-Net, {title}: {1000 * ours:.1f} ms, {ours / native:.0f} times infer_shapes")
+
+
 def main() -> None:
     loaded = list(models())
     gc.collect()
     gc.freeze()  # Or each full collection would walk all of PyTorch, and charge it to whoever is running.
+    unet()
     print("| model | sizes | nodes | check | infer_shapes | onnx-shape-inference ", end="")
     print("| check / infer_shapes | speed-up |")
     print("|---" * 8 + "|")

@@ -19,7 +19,7 @@ import pytest
 from anftrace.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"anftrace \w+ (samples|tests/cases)/")
 SHELL = """
@@ -91,6 +91,12 @@ def test_the_readme_shows_the_real_report_and_its_picture_is_current(tmp_path, m
     assert main([*arguments, "-o", f"{tmp_path}/unet.dot"]) == 1
     assert f"```text\n{capsys.readouterr().out}```" in readme
     assert (tmp_path / "unet.dot").read_bytes() == (ROOT / "docs/unet.dot").read_bytes()
+
+
+def test_the_readme_shows_the_real_report_of_a_run():
+    command = [sys.executable, "-m", "anftrace", "run", "samples/train.py"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8").stderr
+    assert f"```text\n{printed[printed.index('error[') :]}```" in PAGES[0].read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

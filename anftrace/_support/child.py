@@ -23,6 +23,10 @@ _CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGS
 _KILLED_ON_WINDOWS = (1, 15, 0xC000013A, 0xFFFFFFFF)  # by taskkill, os.kill, Ctrl-C and Stop-Process
 
 
+class Disturbed(InputError):
+    """The child was killed from outside, or could not start. That says nothing about the question."""
+
+
 class NoAnswer(Exception):
     """The message says why."""
 
@@ -45,7 +49,7 @@ class Child:
         self._seconds_left = self._seconds_each * _QUESTIONS_WORTH
 
     def ask(self, question: dict[str, Any]) -> dict[str, Any]:
-        """Raises `NoAnswer` for what the question may have caused; `InputError` for a kill from outside."""
+        """Raises `NoAnswer` for what the question may have caused; `Disturbed` for a kill from outside."""
         limit, start = min(self._seconds_each, self._seconds_left), time.monotonic()
         if limit <= 0:
             raise NoAnswer(f"{self._runtime} has used up its time")
@@ -67,7 +71,7 @@ class Child:
             if is_late:
                 raise NoAnswer(f"{self._runtime} took too long") from None
             if status and (cause := outside_cause(status)):
-                raise InputError(f"{self._runtime} {cause}") from None
+                raise Disturbed(f"{self._runtime} {cause}") from None
             raise Crashed(f"{self._runtime} crashed") from None
         finally:
             alarm.cancel()
@@ -98,7 +102,7 @@ class Child:
             self._warden.enter_context(watched(self._process.pid))
         except OSError as error:
             self.close()
-            raise InputError(f"{self._runtime} could not be started ({error.strerror})") from None
+            raise Disturbed(f"{self._runtime} could not be started ({error.strerror})") from None
         return self._process
 
 

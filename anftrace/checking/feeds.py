@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from anftrace import Collector, InputError, Value
 from anftrace._support.arrays import Data, are_positional, read_arrays, type_of
+from anftrace._support.child import Disturbed
 from anftrace._support.words import did_you_mean, listed
 from anftrace.checking.binding import numpy_name, overrides
 from anftrace.checking.naming import Values
@@ -112,6 +113,8 @@ def _tried_mends(job: Job, arrays: Mapping[str, Any], refused: list[str], wanted
     try:
         inputs = job.feed({**arrays, **{name: mend.array for name, mend in mends.items()}})
         return mends if job.passes(inputs) else {}
+    except Disturbed:
+        raise
     except InputError:
         return {}
 

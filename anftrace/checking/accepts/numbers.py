@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 
 from anftrace import InputError, Tracer
+from anftrace._support.child import Disturbed
 from anftrace.checking.binding import fill_names
 from anftrace.checking.naming import Values, axes_in, free_names
 from anftrace.checking.protocol import Job
@@ -46,6 +47,8 @@ class NumberChecks:
             try:
                 with _TRACER.attempt("numbers for the named sizes"):
                     self._verdicts[key] = self.job.passes(self.inputs_at(point))
+            except Disturbed:
+                raise
             except InputError:  # Such sizes can't be fed at all.
                 self._verdicts[key] = None
         return self._verdicts[key]

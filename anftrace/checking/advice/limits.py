@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from anftrace import InputError
+from anftrace._support.child import Disturbed
 from anftrace.checking.accepts.wording import demand, joined, pinned_to
 from anftrace.checking.advice.suspects import Suspect
 from anftrace.checking.binding import fill_names
@@ -105,6 +106,8 @@ class Limits:
         try:
             with self._conditions:
                 job.run(self._named, tally)
+        except Disturbed:
+            raise
         except InputError:  # The engine takes no names.
             return False
         return tally.verdict is not False and not self._conditions.conflict()
