@@ -116,7 +116,7 @@ def race(model: onnx.ModelProto, dims: dict[str, int] | None) -> list[float]:
 
 
 def unet() -> None:
-    """A small model, where what a check costs beside its nodes shows most. A fault adds the search for help."""
+    """A small model shows what a check costs beside its nodes. A fault adds the search for help."""
     model = onnx.load(Path(__file__).parent.parent / "samples/unet.onnx")
     infer = partial(onnx.shape_inference.infer_shapes, strict_mode=True, data_prop=True)
     for title, inputs in (("healthy", ["[1,3,64,64]"]), ("with names", None), ("failing", ["[1,3,65,64]"])):
