@@ -93,6 +93,12 @@ def test_the_readme_shows_the_real_report_and_its_picture_is_current(tmp_path, m
     assert (tmp_path / "unet.dot").read_bytes() == (ROOT / "docs/unet.dot").read_bytes()
 
 
+def test_the_readme_shows_real_shapes(capsys):
+    main(["shapes", str(ROOT / "samples/unet.onnx")])
+    shown = re.search(r"Part of what it prints:\n\n```text\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)
+    assert shown[1] in capsys.readouterr().out
+
+
 def test_the_readme_shows_the_real_report_of_a_run():
     command = [sys.executable, "-m", "anftrace", "run", "samples/train.py"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8").stderr

@@ -21,7 +21,7 @@ from anftrace.checking.advice.trials import Trials
 from anftrace.checking.discovery import find_engine
 from anftrace.checking.feeds import bind_arrays
 from anftrace.checking.naming import Values, free_names, with_open_sizes_named
-from anftrace.checking.outputs import output_types, warn_of_constant_axes
+from anftrace.checking.outputs import output_types, warn_of_constant_axes, with_plain_types
 from anftrace.checking.protocol import Engine, Job, Run
 from anftrace.checking.specs import Inputs
 from anftrace.report.records import Argument, SizeCondition
@@ -79,7 +79,10 @@ def check(
             return _capped(report)
         if outcome.report.verdict == "error":
             report = _failed(job, outcome, outcome.run)
-        return replace(report, whole=outcome.run.snapshot(report, whole=True).whole) if whole else report
+        graph = outcome.run.snapshot(report, whole=True).whole if whole else None
+        if graph and report.verdict != "error":
+            graph = with_plain_types(graph, outcome.conditions, free_names(inputs))
+        return replace(report, whole=graph) if graph else report
 
 
 def snapshot(

@@ -3,31 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from anftrace import Collector, Value
 from anftrace.checking.accepts.wording import joined
 from anftrace.checking.naming import with_dims
 from anftrace.checking.protocol import Job, Run
-from anftrace.info.value import Dim
+from anftrace.info.value import Dim, SizeText
+from anftrace.report.whole import WholeGraph
 from anftrace.shapes import Conditions, Expression, holds
 from anftrace.shapes.claims import compared
 from anftrace.shapes.conditions import simplified
+from anftrace.shapes.expressions import names_in
+
+_DIVISORS = (1, 2, 4, 8, 16, 32)
+_MOST_SIMPLIFIED = 300  # different sizes; each takes a few questions to the solver
 
 
 def output_types(run: Run, conditions: Conditions, names: Sequence[str]) -> dict[str, Value | None]:
-    """Where `height` must be even, `2*(height//2)` is shown as `height`."""
+    plain = _Plainer(conditions, names)
+    return {name: plain.value(value) for name, value in run.values().items()}
 
-    def plainest(_output: str, _axis: int, dim: Dim) -> Dim | Expression:
-        if not isinstance(dim, str) or dim in names:
-            return dim
-        size = simplified(Expression.named(dim))
-        return next((name for name in names if holds(compared(size, "==", Expression.named(name)))), size)
 
-    values = run.values()
+def with_plain_types(whole: WholeGraph, conditions: Conditions, names: Sequence[str]) -> WholeGraph:
     if not conditions.found:
-        return values
-    with conditions:
-        return values | with_dims({name: value for name, value in values.items() if value}, plainest)
+        return whole
+    plain = _Plainer(conditions, names)
+    members = (
+        replace(
+            member,
+            node=replace(member.node, value=plain.value(member.node.value)),
+            results=tuple(replace(result, value=plain.value(result.value)) for result in member.results),
+        )
+        for member in whole.members
+    )
+    links = (replace(link, size=plain.size(link.size)) for link in whole.links)
+    return replace(whole, members=tuple(members), links=tuple(links))
+
+
+class _Plainer:
+    """Where `height` must be a multiple of 4, `4*(height//4)` is `height`, and half of that `height//2`."""
+
+    def __init__(self, conditions: Conditions, names: Sequence[str]) -> None:
+        self._conditions, self._names = conditions, names
+        self._sizes: dict[str, Dim] = {}
+
+    def value(self, value: Value | None) -> Value | None:
+        if not (value and self._conditions.found):
+            return value
+        return with_dims({"": value}, lambda _name, _axis, dim: self.size(dim))[""]
+
+    def size(self, dim: Dim) -> Dim:
+        if not isinstance(dim, SizeText) or dim in self._names:
+            return dim
+        if dim not in self._sizes and len(self._sizes) < _MOST_SIMPLIFIED:
+            with self._conditions:
+                size = simplified(Expression.named(dim))
+                shorter = (
+                    Expression.named(name) // by for by in _DIVISORS for name in sorted(names_in(size))
+                )
+                equal = (
+                    o for o in shorter if len(str(o)) < len(str(size)) and holds(compared(size, "==", o))
+                )
+                size = next(equal, size)
+            self._sizes[dim] = size if isinstance(size, int) else SizeText.of(size)
+        return self._sizes.get(dim, dim)
 
 
 def warn_of_constant_axes(job: Job, run: Run, pinned: Container[str], collector: Collector) -> None:

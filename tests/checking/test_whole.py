@@ -47,3 +47,9 @@ def test_an_index_that_points_at_nothing_is_refused():
     data["whole"]["links"][0]["port"]["result"] = 7
     with pytest.raises(InputError, match="points at nothing"):
         Report.from_json(json.dumps(data))
+
+
+def test_the_conditions_simplify_every_type():
+    members = checking.check(UNET, whole=True).whole.members
+    heights = {result.value.shape[2] for m in members if m.node.op != "weight" for result in m.results}
+    assert heights == {"height", "height//2", "height//4"}
