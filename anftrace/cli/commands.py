@@ -18,7 +18,7 @@ from anftrace.cli.output import Writer, deliver, save
 from anftrace.telemetry import Profile, ProfileEvent, Severity, TraceRecorder, emit, log
 
 _Result = TypeVar("_Result", Report, Profile)
-_SHOW_A_GRAPH = (".ir", ".dot", ".svg", ".png", ".pdf")
+SHOW_A_GRAPH = (".ir", ".dot", ".svg", ".png", ".pdf")
 
 
 def check(arguments: Namespace) -> int:
@@ -27,7 +27,7 @@ def check(arguments: Namespace) -> int:
 
     def checked(target: str) -> Report:
         with recorder if arguments.trace else contextlib.nullcontext():
-            return _run(checking.check, target, arguments, data=data, whole=_wants_a_page(arguments))
+            return inferred(checking.check, target, arguments, data=data, whole=_wants_a_page(arguments))
 
     target, *others = arguments.targets
     if others or os.path.isdir(target):
@@ -40,14 +40,14 @@ def check(arguments: Namespace) -> int:
         if data and report.verdict != "error":
             types = {name: type_of(array) for name, array in data.items()}
             arguments.inputs = list(types.values()) if are_positional(types) else types
-        drawn = _run(checking.snapshot, target, arguments)
+        drawn = inferred(checking.snapshot, target, arguments)
         return replace(report, graph=drawn.graph, listing=drawn.listing)
 
     def write(path: str) -> Sequence[str]:
         if _is_page(path):
             return save(for_a_page, path)
         # With no fault to centre on, the whole model is what there is to see.
-        needs_graph = path.lower().endswith(_SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
+        needs_graph = path.lower().endswith(SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
         return save(with_graph() if needs_graph else report, path)
 
     deliver(
@@ -77,7 +77,7 @@ def run(arguments: Namespace) -> Callable[[], int]:
 
 def draw(arguments: Namespace) -> int:
     options = {"around": arguments.around, "whole": _wants_a_page(arguments)}
-    for_a_page = _run(checking.snapshot, arguments.target, arguments, **options)
+    for_a_page = inferred(checking.snapshot, arguments.target, arguments, **options)
     report = replace(for_a_page, whole=None)
     deliver(report, _files(report, for_a_page, arguments), arguments)
     return int(report.verdict == "error")
@@ -117,7 +117,7 @@ def profile(arguments: Namespace) -> int:
     return int(result.report.verdict == "error")
 
 
-def _run(action: Callable[..., Report], target: str, arguments: Namespace, **options: object) -> Report:
+def inferred(action: Callable[..., Report], target: str, arguments: Namespace, **options: object) -> Report:
     engine = checking.find_engine(target, name=arguments.engine)
     if arguments.inline:
         options["inline"] = True

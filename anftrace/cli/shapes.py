@@ -7,32 +7,38 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from anftrace import InputError, Report, checking, format_shapes, print_traceback
+from anftrace import InputError, Report, checking, format_shapes, format_text, print_traceback
 from anftrace._support.files import write_atomically
-from anftrace.cli.commands import _SHOW_A_GRAPH, _run
+from anftrace.cli.commands import SHOW_A_GRAPH, inferred
 from anftrace.cli.output import print_line, printing, save, write_files
 
 
 def shapes(arguments: Namespace) -> int:
     _refuse_mismatches(arguments)
-    report = _run(checking.check, arguments.target, arguments, whole=True)
+    report = inferred(checking.check, arguments.target, arguments, whole=True)
     _print(report, arguments)
 
     @functools.cache
     def drawn() -> Report:
-        snapshot = _run(checking.snapshot, arguments.target, arguments)
+        snapshot = inferred(checking.snapshot, arguments.target, arguments)
         return replace(report, graph=snapshot.graph, listing=snapshot.listing)
 
     def write(path: str) -> Sequence[str] | None:
         name = path.lower()
         if name.endswith(".csv"):
             write_atomically(path, format_shapes(report, csv=True).encode())
+        elif name.endswith(".txt"):
+            view = format_shapes(report, arguments.by, verdict=False)
+            write_atomically(
+                path, f"{view}\n{format_text(report)}".lstrip("\n").encode(errors="backslashreplace")
+            )
+            return report.quoted_files
         elif name.endswith(".onnx"):
             engine = importlib.import_module("anftrace.engines.onnx")
             dims = dict(arguments.dims or ())
             engine.save_typed(arguments.target, path, arguments.inputs, dims=dims, source=arguments.source)
         else:
-            needs_graph = name.endswith(_SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
+            needs_graph = name.endswith(SHOW_A_GRAPH) and not any(d.graph for d in report.diagnostics)
             return save(drawn() if needs_graph else report, path)
         return None
 

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from anftrace.info.location import Location, callers, source_of
 from anftrace.report.inventory import Inventory, Spot
 from anftrace.report.origins import Visit, Visits, formula_text, split_facet
+from anftrace.report.outline import sources_first
 from anftrace.report.reader import Item, Reader
 from anftrace.report.whole import Link, Member, Module, Port, Result, WholeGraph
 from anftrace.tracing.adapter import Ref
@@ -16,7 +17,9 @@ _MOST_LINKS = 400_000
 
 
 def gather(inventory: Inventory, outputs: Sequence[Item]) -> WholeGraph:
-    reader, spots = inventory.reader, _operands_first(inventory.spots)
+    reader = inventory.reader
+    # This puts each weight just before its first use, and a callee before its call.
+    spots = sources_first({spot: [source for source, _ in spot.sources] for spot in inventory.spots})
     clusters = {cluster: index for index, cluster in enumerate((inventory.root, *inventory.clusters))}
     position = {reader.key(spot.item): index for index, spot in enumerate(spots)}
     names = UniqueNames()
@@ -99,21 +102,6 @@ def _excerpt(place: Location) -> Location:
         caveat=place.caveat,
         recorded=place.recorded,
     )
-
-
-def _operands_first(spots: Sequence[Spot]) -> list[Spot]:
-    """In the engine's order, with each weight just before its first use, and a callee before its call."""
-    entered: set[Spot] = set()
-    ordered = []
-    pending = [(spot, False) for spot in reversed(spots)]
-    while pending:
-        spot, is_done = pending.pop()
-        if is_done:
-            ordered.append(spot)
-        elif spot not in entered:
-            entered.add(spot)
-            pending += [(spot, True), *((source, False) for source, _ in reversed(spot.sources))]
-    return ordered
 
 
 def _results(reader: Reader, item: Item, names: UniqueNames) -> Iterator[Result]:

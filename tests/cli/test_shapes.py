@@ -226,3 +226,8 @@ def test_a_loop_over_an_optional_keeps_its_kinds(run):
 def test_what_cannot_be_given_is_refused(run):
     assert "table of nodes" in run("shapes", UNET, "--by", "line", "--format", "csv")[1]
     assert "only an ONNX model" in run("shapes", f"{ROOT}/samples/mlp.py:model", "-o", "m.onnx")[1]
+
+
+def test_a_text_file_holds_what_is_printed(run):
+    _, printed = run("shapes", ROOT / "samples/unet.onnx", "--by", "module", "-o", "shapes.txt")
+    assert Path("shapes.txt").read_text() == printed
