@@ -106,6 +106,21 @@ def test_a_node_a_line_and_a_frame_select_each_other(show, hourglass):
     assert page.inner_text(".call .selected").startswith("merge_deep(")
 
 
+def test_a_line_has_each_type_that_it_gives(show):
+    page = show(checking.check(f"{TESTS}/cases/torch/skip_cat_odd.py:model", ["f32[2,1,32,32]"], whole=True))
+    assert texts(page, ".line:has-text('torch.cat') .type") == ["f32[2,16,16,16]", "f32[2,8,32,32]"]
+    assert texts(page, ".line:has-text('x = self.merge_deep') .type") == ["f32[2,8,16,16]"]
+    page.click(".frame .title:has-text('merge_top')")
+    assert "return self.merge_top" in page.inner_text(".line.selected")
+
+
+def test_a_line_of_many_types_ends_with_its_result(show):
+    place = Location("net.py", 1, text="y = backbone(x)")
+    values = [Value("f32", [size]) for size in (9, 1, 2, 3, 4, 5, 9)]
+    page = show(report_of(Member(Node("n", location=place), (Result("n", value),)) for value in values))
+    assert texts(page, ".line .types") == ["2 more, thenf32[3]f32[4]f32[5]f32[9]"]
+
+
 def test_an_axis_lights_its_own_path_and_no_other(show, hourglass):
     page = show(hourglass)
     axes = page.locator(".card:has-text('mid') .axis")

@@ -15,17 +15,16 @@ function resultsOf(line) {
   const shown = line.nodes.filter((node) => node.lines[0] === line || comesOut(node));
   const made = shown.some((node) => !node.stored) ? shown.filter((node) => !node.stored) : shown;
   const results = made.flatMap((node) => node.results).filter((result) => result.type);
-  return [...Map.groupBy(results, (result) => typeText(result.type)).values()].map(([first]) => first);
+  const latest = Map.groupBy(results.toReversed(), (result) => typeText(result.type));
+  return [...latest.values()].map(([last]) => last).toReversed();
 }
 
 function lineElement(line) {
   const results = resultsOf(line);
-  const types = element(
-    "span",
-    "types",
-    ...results.slice(0, MOST_TYPES).map((result) => typeElement(result)),
-  );
-  if (results.length > MOST_TYPES) types.append(`and ${results.length - MOST_TYPES} more`);
+  // The last types are kept, since the very last is what the line gives.
+  const earlier = results.length > MOST_TYPES && `${results.length - MOST_TYPES} more, then`;
+  const shown = results.slice(-MOST_TYPES).map((result) => typeElement(result));
+  const types = element("span", "types", earlier, ...shown);
   const code = element("code", line.text === null ? "faint" : "", line.text ?? "(no text)");
   const body = element("span", "body", code, results.length && types);
   const kind = `line ${isLive(line) ? "live" : ""} ${line.severity ?? ""}`;
