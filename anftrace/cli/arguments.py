@@ -86,7 +86,7 @@ def parser() -> argparse.ArgumentParser:
     )
     draw.add_argument(
         "-o", "--output", metavar="FILE", action="append", dest="outputs", required=True,
-        help="write .svg, .png, .pdf, .dot, .ir, .json or .txt; repeat it",
+        help="write .svg, .png, .pdf, .html, .dot, .ir, .json or .txt; repeat it",
     )  # fmt: skip
     draw.set_defaults(run=commands.draw)
 
@@ -153,7 +153,7 @@ def _add_outputs(command: argparse.ArgumentParser) -> None:
 def _add_files(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "-o", "--output", metavar="FILE", action="append", dest="outputs", default=[],
-        help="also write .txt, .json, .ir, .dot, .svg, .png or .pdf; repeat it",
+        help="also write .txt, .json, .html, .ir, .dot, .svg, .png or .pdf; repeat it",
     )  # fmt: skip
 
 
