@@ -3,7 +3,7 @@
     pip install -e '.[bench]' && python benchmarks/onnx_speed.py
 
 Each contender is timed in a tight loop of its own, so all are warm, and a figure is the least CPU time of
-several such loops. Only schemas stay cached between checks.
+several such loops. Only schemas and the list of kernels stay cached between checks.
 """
 
 import copy
@@ -62,11 +62,11 @@ def models() -> Iterator[tuple[str, onnx.ModelProto]]:
 
 
 def our_caches() -> list[Any]:
-    """All but those of schemas."""
+    """All but those of schemas and kernels."""
     return [
         value
         for name, module in list(sys.modules.items())
-        if name.startswith("anftrace") and not name.endswith((".schema", ".runtime"))
+        if name.startswith("anftrace") and not name.endswith((".schema", ".runtime", ".kernels"))
         for value in vars(module).values()
         if hasattr(value, "cache_clear") and value.__module__ == name
     ]
@@ -78,9 +78,9 @@ def numbers(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def with_numbers(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy whose inputs have numbers in place of names."""
+    """A copy whose inputs and outputs have numbers in place of names."""
     fixed, dims = copy.deepcopy(model), numbers(model)
-    for info in fixed.graph.input:
+    for info in (*fixed.graph.input, *fixed.graph.output):
         for dim in info.type.tensor_type.shape.dim:
             dim.dim_value = dims.get(dim.dim_param, dim.dim_value)
     return fixed

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from anftrace import Collector, Value
 from anftrace.checking.accepts.wording import joined
-from anftrace.checking.naming import with_dims
+from anftrace.checking.naming import free_names, with_dims
 from anftrace.checking.protocol import Job, Run
 from anftrace.info.value import Dim, SizeText
 from anftrace.report.whole import WholeGraph
@@ -94,6 +94,7 @@ def warn_of_constant_axes(job: Job, run: Run, pinned: Container[str], collector:
         message += f", but {verb} always {sizes}"
         help = f"{job.export_advice}; or declare the {noun} as {as_fixed} {sizes}"
         ref = run.outputs[output]
-        blame = [(ref, axis) for axis in fixed]
+        # Where every input is fixed, that is the whole reason, and no origin need be followed.
+        blame = [(ref, axis) for axis in fixed] if free_names(job.declared) else []
         with run.tracer.enter_evaluator(run.evaluator, run.ctx), run.tracer.enter_node(ref.node, ref.ctx):
             collector.add(message, severity="warning", code="size.fixed", blame=blame, help=help)

@@ -71,7 +71,7 @@ class Collector:
         if isinstance(error_or_message, BaseException):
             found = [
                 diagnose_error(
-                    layers, severity, said, draw=self._count(severity) <= _MAX_DRAWN, allowance=allowance
+                    layers, severity, said, draw=self._may_draw(severity, code), allowance=allowance
                 )
                 for layers in failures_in(error_or_message)
             ]
@@ -79,9 +79,7 @@ class Collector:
             message = shorten(str(error_or_message), LONGEST_MESSAGE)
             bare = Diagnostic(severity, code or "inference", message, help)
             found = [
-                diagnose(
-                    bare, stack(), said.blame, draw=self._count(severity) <= _MAX_DRAWN, allowance=allowance
-                )
+                diagnose(bare, stack(), said.blame, draw=self._may_draw(severity, code), allowance=allowance)
             ]
         notes = (notes,) if isinstance(notes, str) else tuple(notes or ())
         plain = tuple(note for note in notes if not isinstance(note, tuple))
@@ -95,6 +93,9 @@ class Collector:
     def report(self) -> Report:
         return Report(tuple(self._diagnostics))
 
-    def _count(self, severity: Severity) -> int:
+    def _may_draw(self, severity: Severity, code: str | None) -> bool:
+        # A healthy model has conditions on its sizes too. Its picture is the whole model, on request.
+        if severity != "error" and str(code).startswith("size."):
+            return False
         self._counts[severity] += 1
-        return self._counts[severity]
+        return self._counts[severity] <= _MAX_DRAWN

@@ -55,7 +55,9 @@ def test_a_warning_shows_once_when_the_script_exits(project):
     project.write("train.py", source)
     done = project.run("-o", "report.txt", "train.py")
     assert done.returncode == 0 and done.stderr.count("warning[") == 1 and "train.py:3" in done.stderr
-    assert done.stderr == "\n" + (project.folder / "report.txt").read_text()
+    shown, _, note = done.stderr.rpartition("note: ")
+    assert shown == "\n" + (project.folder / "report.txt").read_text()
+    assert "report.txt quotes source from train.py" in note
 
 
 def test_after_records_nothing_and_explains_a_compiled_model(project):

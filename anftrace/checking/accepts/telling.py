@@ -94,7 +94,7 @@ def _at_its_node(causes: Sequence[Condition], said: Mapping[str, Any]) -> Diagno
     options = {key: value for key, value in said.items() if key != "message"}
     with resume(first.frame) if first.frame else contextlib.nullcontext():
         collector.add(said["message"], blame=blame, notes=notes, **options)
-    return without_picture(collector.report().diagnostics[0])
+    return collector.report().diagnostics[0]
 
 
 def _where_it_fails(outside: Point | None, checks: NumberChecks, said: Mapping[str, Any]) -> Diagnostic:
@@ -104,13 +104,8 @@ def _where_it_fails(outside: Point | None, checks: NumberChecks, said: Mapping[s
     for fault in collector.report().diagnostics:
         numbers = ", ".join(f"{name}={number}" for name, number in (outside or {}).items())
         notes = (f"found by trying numbers; with {numbers}, {fault.message}",)
-        return without_picture(replace(fault, message=said["message"], help=said.get("help"), notes=notes))
+        return replace(fault, message=said["message"], help=said.get("help"), notes=notes)
     return Diagnostic(**said, notes=("found by trying numbers",))
-
-
-def without_picture(diagnostic: Diagnostic) -> Diagnostic:
-    """A note is nothing to centre a picture on. Without one, the whole model is drawn."""
-    return replace(diagnostic, graph=None, listing=()) if diagnostic.severity == "note" else diagnostic
 
 
 class _FirstError(Collector):

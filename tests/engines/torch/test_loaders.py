@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from expectations import ROOT
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset
 
@@ -74,7 +75,8 @@ WORKERS = [{}, {"num_workers": 2}]
     "options",
     [*WORKERS, {"num_workers": 1, "multiprocessing_context": "spawn", "persistent_workers": True}],
 )
-def test_the_odd_sample_is_named_with_the_line_that_made_it(options):
+def test_the_odd_sample_is_named_with_the_line_that_made_it(options, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)  # A worker that is spawned imports this file by its name.
     found, text = report_of(lambda: list(DataLoader(Photos("dict"), 8, shuffle=True, **options)))
     assert "dataset[13]['image'] has shape [1,4], but 7 of the batch's 8 samples have shape [3,4]" in text
     assert found.code == "loader.ragged" and "torch.zeros(4, bands)" in text and "list(DataLoader(" in text
