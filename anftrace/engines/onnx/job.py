@@ -22,6 +22,7 @@ from anftrace.engines.onnx.walking.walk import Walk
 
 # Names that tools make up for a size that they failed to infer. They don't claim that it varies.
 _MADE_UP_NAME = re.compile(r"unk(__|_)?\d+|.*_dim_\d+|.*DynamicDimension.*|.*_o\d+_d\d+|[us]\d+|.*/.*")
+_TOKEN_MASK = re.compile(r"(^|attention_|attn_|input_)mask$")
 
 
 class OnnxJob(Job):
@@ -91,7 +92,7 @@ class OnnxJob(Job):
             ):
                 return None
         walk, _ = self.walk(inputs, keep=False)
-        return False if walk.errors else None if walk.undecided else True
+        return False if walk.errors or walk.faults.needs_padding else None if walk.undecided else True
 
     def allow(self, seconds: float) -> None:
         self._child.allow(seconds)
@@ -109,7 +110,7 @@ class OnnxJob(Job):
             self.model, collector, trust=self._trust(inputs), refused_at_load=refused, child=self._child
         )
         sources = [
-            Leaf(name, "input", self._input_type(name, value), self._types[name])
+            Leaf(name, "input", _with_basis(name, self._input_type(name, value)), self._types[name])
             for name, value in inputs.items()
         ]
         return walk, walk.run(sources, keep=keep)
@@ -139,6 +140,16 @@ def _with_values(type_: Type, array: Any) -> Type:
         return type_
     elements = tuple(array.ravel().tolist())
     return type_._replace(elements=elements) if all(map(math.isfinite, elements)) else type_
+
+
+def _with_basis(name: str, type_: Type) -> Type:
+    """Text models count positions over the tokens that aren't padding. At worst, that is all of them."""
+    if type_.shape is None or len(type_.shape) != 2:
+        return type_
+    least, most = type_.span.ends
+    if _TOKEN_MASK.search(name) and type_.elements is None and (least is None or least != most):
+        return type_._replace(span=Span(1, 1, basis="unpadded"))
+    return type_._replace(span=Span(least, most, basis="fed")) if type_.dtype in INTEGERS else type_
 
 
 def _leaves_open(declared: Value, given: Value) -> bool:

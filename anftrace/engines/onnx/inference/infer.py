@@ -26,7 +26,7 @@ from anftrace.engines.onnx.operators.op import Known, Op, Output, rule_name
 from anftrace.engines.onnx.operators.runtime import RuntimeSignature
 from anftrace.engines.onnx.operators.schema import Signature
 from anftrace.engines.onnx.rules import RULES
-from anftrace.shapes import Clash, Expression, holds, operator_code
+from anftrace.shapes import Clash, Expression, operator_code
 
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError, IndexError)
 _FIRST_NUMPY_BROADCASTING = 7  # an opset; before it, operators broadcast in other ways
@@ -189,6 +189,6 @@ def _merged(theirs: Type, ours: Known | None) -> Type:
     elements = None
     if ours.elements is not None and is_small(theirs.dtype, shape):
         elements = tuple([size.value for size in ours.elements])
-    if (ours.span != NO_SPAN or ours.column_spans) and all(holds(size >= 1) for size in ours.shape):
+    if (ours.span != NO_SPAN or ours.column_spans) and None not in shape and 0 not in shape:
         return Type(theirs.dtype, shape, elements, b"", ours.span, ours.column_spans)
     return Type(theirs.dtype, shape, elements)

@@ -6,7 +6,7 @@ import functools
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
@@ -31,6 +31,13 @@ class Span(NamedTuple):
 
     least: Dim = None
     most: Dim = None
+    step: int = 0  # from each element to the next along one axis, if they are alike along all others
+    # "fed" is a model's input as it came. "unpadded" holds only if no token of the input is padding.
+    basis: Literal["computed", "fed", "unpadded"] = "computed"
+
+    @property
+    def ends(self) -> tuple[Dim, Dim]:
+        return self.least, self.most
 
 
 NO_SPAN = Span()
@@ -136,7 +143,8 @@ def _stored_span(tensor: TensorProto, count: int) -> Span:
     if (len(tensor.raw_data) / 8 if tensor.HasField("raw_data") else len(tensor.int64_data)) != count:
         return NO_SPAN
     array = numpy_helper.to_array(tensor)
-    return Span(int(array.min()), int(array.max()))
+    steps = np.unique(np.diff(array.ravel())).tolist() if count in array.shape else []
+    return Span(int(array.min()), int(array.max()), steps[0] if len(steps) == 1 else 0)
 
 
 def to_array(type_: Type) -> np.ndarray[Any, Any] | None:

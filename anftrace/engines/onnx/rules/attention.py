@@ -1,6 +1,7 @@
 """Attention, rotary embeddings and the key-value cache."""
 
 from anftrace.engines.onnx.operators.op import Op, Output, rule
+from anftrace.engines.onnx.rules.spans import require_in_range
 from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, require, same, stretch
 
 
@@ -87,7 +88,7 @@ def check_positions(op: Op, operand: int, length: Size, rows: Size) -> None:
     for position in [*(op.followed(operand) or ()), Size(op.type(operand).span.most).also_from(length)]:
         if position.value is not None:
             message = f"position {position} lies past a cache of {rows}"
-            require((position >= 0) & (position < rows), message, position, rows, code="index.range")
+            require_in_range(op, operand, (position >= 0) & (position < rows), message, position, rows)
 
 
 @rule("TensorScatter")

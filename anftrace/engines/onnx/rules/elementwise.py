@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from anftrace.engines.onnx.ir.elements import as_ratio, on_floats, on_integers, tested, truncated
 from anftrace.engines.onnx.ir.types import FLOATS, INTEGERS, NO_SPAN, Span, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, Output, rule
-from anftrace.engines.onnx.rules.spans import clipped_span, combined_span
+from anftrace.engines.onnx.rules.spans import clipped_span, combined_span, span_as_truth
 from anftrace.shapes import Clash, Expression, Shape, Size, axis_in, broadcast, holds, require, stretch
 
 
@@ -45,6 +45,14 @@ _COMPUTED: dict[str, tuple[str, Callable[..., Any]]] = {
     "Xor": ("xor", operator.xor),
 }
 _WIDE_INTEGERS = (TensorProto.INT32, TensorProto.INT64)  # in which a named size is taken to fit
+# The dtypes in which spans are followed, each with the largest whole number that it holds exactly.
+_SPANNED: dict[int, int] = {
+    TensorProto.INT32: 2**31 - 1,
+    TensorProto.INT64: 2**63 - 1,
+    TensorProto.FLOAT: 2**24,
+    TensorProto.DOUBLE: 2**53,
+    TensorProto.BOOL: 1,
+}
 _INTEGER_LIMITS = {
     dtype: (limits.min, limits.max)
     for dtype in INTEGERS
@@ -172,9 +180,12 @@ def _as_dtype(value: Any, dtype: int) -> Any:
 
 
 def _fitted(span: Span, dtype: int) -> Span:
-    if span == NO_SPAN or dtype not in _WIDE_INTEGERS:
+    if span == NO_SPAN or dtype not in _SPANNED:
         return NO_SPAN
-    return Span(*(_as_dtype(end, dtype) for end in span))
+    if dtype == TensorProto.BOOL:
+        return span_as_truth(span)
+    fits = all(type(end) is not int or abs(end) <= _SPANNED[dtype] for end in span.ends)
+    return span if fits else NO_SPAN
 
 
 @rule("Cast CastLike")

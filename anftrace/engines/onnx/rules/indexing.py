@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from anftrace import shapes
-from anftrace.engines.onnx.ir.types import NO_SPAN
 from anftrace.engines.onnx.operators.op import Known, Op, flat, rule
+from anftrace.engines.onnx.rules.spans import require_in_range, sliced_span
 from anftrace.shapes import Clash, Shape, Size, Unknown, axis_in, check_index, holds, require, same, show
 
 _TO_THE_END = 2**31 - 1
@@ -24,7 +24,7 @@ def slice_(op: Op) -> Known:
     except Unknown:
         return Known([Size.derived(None, "slice", size) for size in x], None)
     steps = op.elements(4) if op.has(4) else [Size(1)] * len(starts)
-    index = [slice(None)] * len(x)
+    index, span = [slice(None)] * len(x), op.type(0).span
     for axis, start, end, step in zip(axes, starts, ends, steps):
         if step.value == 0:
             raise Clash("a slice step can't be 0", step)
@@ -32,12 +32,12 @@ def slice_(op: Op) -> Known:
         if all(size.number is not None for size in (start, end, step)):
             index[axis] = slice(first and first.value, last and last.value, step.value)
         length = shapes.sliced(x[axis], first, last, step)
+        span = sliced_span(span, x, axis, first, step, length)
         x[axis] = length if length is x[axis] else length.also_from(start, end)
     array = op.array(0)
     is_followed = array is not None and all(size.number is not None for size in (*x, *starts, *ends, *steps))
     elements = flat(array[tuple(index)]) if array is not None and is_followed else None
-    keeps_all = tuple(size.value for size in x) == op.type(0).shape and all(s.value is not None for s in x)
-    return Known(x, elements, op.type(0).span if keeps_all else NO_SPAN)
+    return Known(x, elements, span)
 
 
 def _as_in_python(size: Size, start: Size, end: Size, step: Size) -> tuple[Size | None, Size | None]:
@@ -58,13 +58,13 @@ def _check_indices(op: Op, limits: Sequence[Size]) -> None:
     indices = op.type(1)
     spans = indices.column_spans if len(limits) > 1 else (indices.span,)
     for span, limit in zip(spans, limits):
-        least, most = map(Size, span)
+        least, most = map(Size, span.ends)
         for end, way, fits in ((most, "up", most < limit), (least, "down", least + limit >= 0)):
             if end.value is not None and fits is not True:
                 # A range runs too far because of its length, so that is the size to follow.
                 lengths = sorted(op.axes(1), key=lambda size: (size.value == 1, _distance(size, most + 1)))
                 message = f"the indices run {way} to {end}, out of range for an axis of size {limit}"
-                require(fits, message, *lengths[:1], limit, code="index.range")
+                require_in_range(op, 1, fits, message, *lengths[:1], limit)
     for position, index in enumerate(op.followed(1) or () if limits else ()):
         if index.value is not None:
             check_index(index, limits[position % len(limits)])

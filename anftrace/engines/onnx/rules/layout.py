@@ -6,7 +6,7 @@ from anftrace import shapes
 from anftrace.engines.onnx.ir.types import NO_SPAN, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, Output, flat, refuse_negative, rule
 from anftrace.engines.onnx.rules.joining import joined
-from anftrace.engines.onnx.rules.spans import joined_span
+from anftrace.engines.onnx.rules.spans import joined_span, reshaped_span
 from anftrace.shapes import (
     Clash,
     Shape,
@@ -42,14 +42,16 @@ def reshape(op: Op) -> Output:
     target = [x[axis] if axis in copies else size for axis, size in enumerate(target)]
     if any(size.value == -1 for size in target) and any(x[axis].value == 0 for axis in copies):
         raise Unknown
-    return Known(shapes.reshape(x, target), op.followed(0), op.type(0).span)
+    shape = shapes.reshape(x, target)
+    return Known(shape, op.followed(0), reshaped_span(op, shape))
 
 
 @rule("Flatten")
 def flatten(op: Op) -> Known:
     x, axis = op.axes(0), op.attr("axis", 1)
     axis = axis if axis == len(x) else axis_in(axis, len(x))
-    return Known([product(x[:axis]), product(x[axis:])], op.followed(0), op.type(0).span)
+    shape = [product(x[:axis]), product(x[axis:])]
+    return Known(shape, op.followed(0), reshaped_span(op, shape))
 
 
 @rule("Squeeze")
@@ -87,7 +89,7 @@ def concat(op: Op) -> Known:
     axis = op.attr("axis", 1)
     shape = joined(op, operands, axis)
     types = [op.type(i) for i in operands]
-    spans = tuple([type_.span for type_ in types])
+    spans = tuple([NO_SPAN if type_.span.basis == "unpadded" else type_.span for type_ in types])
     is_tuples = axis in (-1, len(shape) - 1) and spans.count(NO_SPAN) < len(spans)
     if not (is_tuples and all((type_.shape or ())[-1:] == (1,) for type_ in types)):
         spans = ()
@@ -152,7 +154,9 @@ def tile(op: Op) -> Known:
     same(op.axes(1, 1)[0], Size(len(x), (0, "rank")), "`repeats` needs an entry for each axis")
     repeats = op.elements(1)
     refuse_negative(repeats, "can't repeat {} times")
-    return Known([size * times for size, times in zip(x, repeats)], None, op.type(0).span)
+    shape, span = [size * times for size, times in zip(x, repeats)], op.type(0).span
+    only_stretches = all(1 in (size.value, times.value) for size, times in zip(x, repeats))
+    return Known(shape, None, span if only_stretches else span._replace(step=0))
 
 
 @rule("Pad")

@@ -7,6 +7,7 @@ from onnx import TensorProto
 from anftrace.engines.onnx.ir.elements import Ratio, on_floats, truncated
 from anftrace.engines.onnx.ir.types import FLOATS, Span, from_tensor, is_small
 from anftrace.engines.onnx.operators.op import Known, Op, refuse_negative, rule
+from anftrace.engines.onnx.rules.spans import range_span, whole_number
 from anftrace.shapes import Clash, Dim, Shape, Size, axis_in, holds, product, require
 
 
@@ -31,8 +32,7 @@ def constant_of_shape(op: Op) -> Known:
         raise Clash(f"`value` must have shape [1], not {list(fill.dims)}", code="node.attribute")
     dims = tuple(size.value for size in sizes)
     elements = from_tensor(fill).elements if is_small(fill.data_type, dims) else None
-    is_index = fill.data_type in (TensorProto.INT32, TensorProto.INT64)
-    [value] = (is_index and from_tensor(fill).elements) or [None]
+    [value] = map(whole_number, from_tensor(fill).elements or [None])
     return Known(sizes, [Size(elements[0])] * math.prod(dims) if elements else None, Span(value, value))
 
 
@@ -46,11 +46,11 @@ def range_(op: Op) -> Known:
     if step.value == 0:
         raise Clash("a range's step can't be 0", step)
     length = _range_length(start, limit, step, op.type(0).dtype in FLOATS)
-    if op.type(0).dtype in FLOATS or step.number is None:
+    whole_step = whole_number(step.value)
+    if type(whole_step) is not int:
         return Known([length], None)
-    ends = start.value, (start + (length - 1) * step).value
-    span = Span(*ends[:: 1 if step.number > 0 else -1])
-    if start.value is None or not is_small(op.type(0).dtype, (length.value,)):
+    span = range_span(Size(whole_number(start.value)), whole_step, length)
+    if op.type(0).dtype in FLOATS or start.value is None or not is_small(op.type(0).dtype, (length.value,)):
         return Known([length], None, span)
     return Known([length], [start + step * index for index in range(length.value)], span)
 

@@ -1,44 +1,85 @@
-"""How far positions reach, once a range is shifted, scaled, clamped or paired with another.
+"""How far positions reach, once a range is shifted, scaled, sliced, clamped or paired with another.
 
 A table that they index sets a limit on the sizes. So a span must be exact: a mere bound would cry wolf.
 """
 
 import itertools
+from typing import Any
 
-from anftrace.engines.onnx.ir.elements import on_integers
-from anftrace.engines.onnx.ir.types import NO_SPAN, Span, Type
+from anftrace.engines.onnx.ir.elements import as_ratio, on_integers
+from anftrace.engines.onnx.ir.types import INTEGERS, NO_SPAN, Span, Type
 from anftrace.engines.onnx.operators.op import Op
-from anftrace.shapes import Expression, Size, holds
+from anftrace.shapes import Clash, Dim, Shape, Size, holds, require, sliced
+
+UNPADDED_CODE = "index.unpadded"
+_ALL_TRUE, _ALL_FALSE = Span(1, 1), Span(0, 0)
+
+
+def require_in_range(op: Op, operand: int, fits: Any, message: str, *blame: Size) -> None:
+    """Demand a claim about an operand's span, unless the operand is empty."""
+    for size in op.axes(operand) if fits is not True else ():
+        if not holds(size >= 1):
+            fits |= size.equals(0)
+    if op.type(operand).span.basis != "unpadded":
+        return require(fits, message, *blame, code="index.range")
+    try:
+        require(fits, f"without padding, {message}", *blame, code=UNPADDED_CODE)
+    except Clash as clash:  # Enough padding would let it run.
+        op.breaches.append(clash.with_traceback(None))
 
 
 def combined_span(op: Op) -> Span:
     """Of an element-wise operator's result."""
-    if op.name == "Neg":
-        return _negated(op.type(0).span)
-    if op.name == "Abs":
-        span = op.type(0).span
-        return Span(None, _end_by_end("Max", span, _negated(span)).most)
-    if op.name == "Where":
-        least, most = _span_of(op.type(0))
-        is_decided = least is not None and least == most
-        return _span_of(op.type(1 if least else 2)) if is_decided else NO_SPAN
-    if len(op.inputs) != 2 or op.type(0).span == op.type(1).span == NO_SPAN:
+    if all(type_ is None or type_.span == NO_SPAN for type_ in op.inputs):
         return NO_SPAN
-    a, b = _span_of(op.type(0)), _span_of(op.type(1))
-    if op.name in ("Less", "Greater"):  # Exporters wrap an index with `Where(i < 0, i + n, i)`.
-        low, high = (b, a) if op.name == "Less" else (a, b)
-        return Span(0, 0) if holds(Size(low.most) <= Size(high.least)) else NO_SPAN
-    if op.name == "Mod":
-        return a if holds((Size(a.least) >= 0) & (Size(a.most) < Size(b.least))) else NO_SPAN
-    if not (a.least == a.most or b.least == b.most or _meet_in_every_pair(op.type(0), op.type(1))):
-        return NO_SPAN
-    if op.name in ("Add", "Min", "Max"):
-        return _end_by_end(op.name, a, b)
-    if op.name == "Sub":
-        return _end_by_end("Add", a, _negated(b))
-    for moved, by in {"Mul": [(a, b), (b, a)], "Div": [(a, b)]}.get(op.name, ()):
-        if by.least == by.most and holds(Size(by.least) >= (1 if op.name == "Div" else 0)):
-            return _end_by_end(op.name, moved, by)
+    spans = [_span_of(op.type(operand)) for operand in range(len(op.inputs))]
+    match op.name, spans:
+        case "Neg", [a]:
+            span = _negated(a)
+        case "Abs", [a]:
+            span = Span(None, _end_by_end("Max", a, _negated(a)).most)
+        case "Not", [a]:
+            span = _end_by_end("Sub", _ALL_TRUE, a) if _is_constant(a) else NO_SPAN
+        case "Where", [condition, yes, no]:
+            span = (yes if condition.least else no) if _is_constant(condition) else NO_SPAN
+        case "Equal" | "Less" | "Greater", [a, b]:
+            span = _compared(op.name, a, b)
+        case _, [a, b] if _is_constant(a) or _is_constant(b) or _meet_in_every_pair(op.type(0), op.type(1)):
+            span = _computed(op, a, b)
+        case _:
+            span = NO_SPAN
+    return _resting_on(span, *spans)
+
+
+def _compared(name: str, a: Span, b: Span) -> Span:
+    """Exporters wrap an index with `Where(i < 0, i + n, i)`, and find padding with `ids == pad`."""
+    if name != "Equal":
+        low, high = (b, a) if name == "Less" else (a, b)
+        return _ALL_FALSE if holds(Size(low.most) <= Size(high.least)) else NO_SPAN
+    if holds(Size(a.most) < Size(b.least)) or holds(Size(b.most) < Size(a.least)):
+        return _ALL_FALSE
+    if _is_constant(a) and a.ends == b.ends:
+        return _ALL_TRUE
+    finds_a_token = (a.basis == "fed" and _is_constant(b)) or (b.basis == "fed" and _is_constant(a))
+    return _ALL_FALSE._replace(basis="unpadded") if finds_a_token else NO_SPAN
+
+
+def _computed(op: Op, a: Span, b: Span) -> Span:
+    match op.name:
+        case "Add" | "Sub":
+            b = b if op.name == "Add" else _negated(b)
+            step = a.step if _is_constant(b) else b.step if _is_constant(a) else 0
+            return _end_by_end("Add", a, b)._replace(step=step)
+        case "Min" | "Max":
+            return _end_by_end(op.name, a, b)
+        case "Mul":
+            moved, by = (a, b) if _is_constant(b) else (b, a)
+            if _is_constant(by) and holds(Size(by.least) >= 0):
+                return _end_by_end("Mul", moved, by)._replace(step=moved.step * (Size(by.least).number or 0))
+        case "Div" if op.type(0).dtype in INTEGERS and _is_constant(b) and holds(Size(b.least) >= 1):
+            return _end_by_end("Div", a, b)
+        case "Mod" if holds((Size(a.least) >= 0) & (Size(a.most) < Size(b.least))):
+            return a
     return NO_SPAN
 
 
@@ -46,28 +87,85 @@ def clipped_span(op: Op) -> Span:
     span = op.type(0).span
     for operand, name in ((1, "Max"), (2, "Min")):
         if op.has(operand) and span != NO_SPAN:
-            span = _end_by_end(name, span, _span_of(op.type(operand)))
-    return span
+            bound = _span_of(op.type(operand))
+            span = _resting_on(_end_by_end(name, span, bound), span, bound)
+    # Before opset 11 the bounds are attributes.
+    return NO_SPAN if op.attributes else span
+
+
+def span_as_truth(span: Span) -> Span:
+    """After a cast to bool."""
+    is_true = holds(Size(span.least) >= 1)
+    return _resting_on(_ALL_TRUE if is_true else _ALL_FALSE if span.ends == (0, 0) else NO_SPAN, span)
 
 
 def cumulated_span(op: Op, length: Size) -> Span:
-    """Positions are also counted by adding up ones."""
-    least, most = op.type(0).span
-    if op.name != "CumSum" or type(least) is not int or least != most or least < 0:
+    """Positions are also counted by adding up ones, such as those of a mask."""
+    span = _span_of(op.type(0))
+    if op.name != "CumSum" or type(each := span.least) is not int or each != span.most or each < 0:
         return NO_SPAN
-    skipped = op.attr("exclusive", 0)
-    return Span(least * (1 - skipped), ((length - skipped) * least).value)
+    skipped, step = op.attr("exclusive", 0), -each if op.attr("reverse") else each
+    return _resting_on(Span(each * (1 - skipped), ((length - skipped) * each).value, step), span)
 
 
 def joined_span(op: Op) -> Span:
     """Of all the operands' elements together."""
-    types = [op.type(operand) for operand in range(len(op.inputs))]
-    if all(type_.span == NO_SPAN for type_ in types):
+    operands = range(len(op.inputs))
+    if all(op.type(operand).span == NO_SPAN for operand in operands):
         return NO_SPAN
-    span, *others = map(_span_of, types)
+    if not all(op.rank(i) is not None and all(holds(size >= 1) for size in op.axes(i)) for i in operands):
+        return NO_SPAN
+    span, *others = spans = [_span_of(op.type(operand)) for operand in operands]
     for other in others:
         span = Span(_end_by_end("Min", span, other).least, _end_by_end("Max", span, other).most)
+    return _resting_on(span, *spans)
+
+
+def reshaped_span(op: Op, shape: Shape) -> Span:
+    """Positions stay in line only where no axes are merged or split."""
+    span = op.type(0).span
+    if span.step and _without_ones(shape) != _without_ones(op.axes(0)):
+        return span._replace(step=0)
     return span
+
+
+def sliced_span(span: Span, shape: Shape, axis: int, first: Size | None, step: Size, length: Size) -> Span:
+    """After a slice of one axis of `shape`, which begins at `first` and has `length` elements."""
+    if span == NO_SPAN or _is_constant(span):
+        return span
+    line = _line_axis(span, shape)
+    if line is None or step.number is None:
+        keeps_all = length.value is not None and length.value == shape[axis].value
+        return span._replace(step=0) if keeps_all else NO_SPAN
+    if line != axis:
+        return span
+    rest = sliced(shape[axis], first, None, 1 if step.number > 0 else -1)
+    position = shape[axis] - rest if step.number > 0 else rest - 1
+    start = Size(span.least if span.step > 0 else span.most) + position * span.step
+    return _resting_on(range_span(start, span.step * step.number, length), span)
+
+
+def range_span(start: Size, step: int, length: Size) -> Span:
+    ends = start.value, (start + (length - 1) * step).value
+    least, most = ends if step > 0 else ends[::-1]
+    return Span(least, most, step)
+
+
+def whole_number(value: object) -> Dim:
+    """Positions may pass through floats, and are followed while they stay whole."""
+    ratio = as_ratio(value)
+    return ratio.numerator + 0 if ratio and ratio.denominator == 1 else None
+
+
+def _line_axis(span: Span, shape: Shape) -> int | None:
+    """The axis along which the elements step, if only one has the right length."""
+    length = ((Size(span.most) - Size(span.least)) // abs(span.step) + 1).value if span.step else None
+    axes = [axis for axis, size in enumerate(shape) if length is not None and size.value == length]
+    return axes[0] if len(axes) == 1 else None
+
+
+def _without_ones(shape: Shape) -> list[Dim]:
+    return [size.value for size in shape if size.value != 1]
 
 
 def _meet_in_every_pair(a: Type, b: Type) -> bool:
@@ -77,17 +175,31 @@ def _meet_in_every_pair(a: Type, b: Type) -> bool:
 
 
 def _span_of(type_: Type) -> Span:
-    match type_.elements:
-        case [int() | Expression() as only]:
-            return Span(only, only)
-        case [*numbers] if numbers and all(type(number) is int for number in numbers):
-            return Span(min(numbers), max(numbers))
+    numbers = [whole_number(element) for element in type_.elements or ()]
+    if len(numbers) == 1 and numbers[0] is not None:
+        return Span(numbers[0], numbers[0])
+    integers = [number for number in numbers if type(number) is int]
+    if integers and len(integers) == len(numbers) and not type_.span.step:
+        return Span(min(integers), max(integers), basis=type_.span.basis)
     return type_.span
 
 
+def _is_constant(span: Span) -> bool:
+    return span.least is not None and span.least == span.most
+
+
+def _resting_on(span: Span, *operands: Span) -> Span:
+    """What is computed from an assumption is an assumption too."""
+    if span.ends == (None, None):
+        return NO_SPAN
+    is_assumed = any(each.basis == "unpadded" for each in (span, *operands))
+    return span._replace(basis="unpadded" if is_assumed else "computed")
+
+
 def _negated(span: Span) -> Span:
-    return _end_by_end("Sub", Span(0, 0), Span(span.most, span.least))
+    return _end_by_end("Sub", Span(0, 0), Span(span.most, span.least))._replace(step=-span.step)
 
 
 def _end_by_end(name: str, a: Span, b: Span) -> Span:
-    return Span(*(None if None in ends else on_integers(name, list(ends)) for ends in zip(a, b)))
+    least, most = (None if None in ends else on_integers(name, list(ends)) for ends in zip(a.ends, b.ends))
+    return Span(least, most)

@@ -9,6 +9,7 @@ from typing import Literal
 from anftrace import Collector
 from anftrace.engines.onnx.ir.graph import DEFINITION, Address, Instance, Scope
 from anftrace.engines.onnx.operators.schema import newest_opsets
+from anftrace.engines.onnx.rules.spans import UNPADDED_CODE
 from anftrace.engines.onnx.walking.echoes import Echoes
 from anftrace.engines.onnx.walking.repeats import LIMIT_CODE
 from anftrace.shapes import Clash, require
@@ -20,7 +21,7 @@ _Severity = Literal["error", "warning", "note"]
 _BY_SIGNATURE = ("dtype.unsupported", "node.attribute", "node.arity")
 # How codes begin: for faults that onnxruntime bears (or another build of it may), and for those that it
 # meets only by running a node.
-_TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.", "runtime.")
+_TOLERATED = ("graph.unsorted", "graph.opset", "declared.shape", "spec.", "runtime.", UNPADDED_CODE)
 _MET_BY_RUNNING = ("shape", "rank", "index", "node.fmod")
 
 
@@ -31,6 +32,7 @@ class Faults:
         self, collector: Collector | None, refused_at_load: Callable[[], Container[Address]] = tuple
     ) -> None:
         self.errors = self.undecided = 0
+        self.needs_padding = False  # whether positions fit their table only if some tokens are padding
         self._collector, self._refused_at_load = collector, refused_at_load
         self._reported: set[Hashable] = set()
         self._echoes: dict[str, Echoes] = defaultdict(Echoes)  # by message
@@ -48,6 +50,8 @@ class Faults:
         if severity == "error" and isinstance(place, Instance) and self._echoes[str(clash)].add(place):
             return
         key: Hashable = code if code == LIMIT_CODE else (_identity(place, str(clash)), severity)
+        if code == UNPADDED_CODE and isinstance(place, Instance) and not place.scope.is_dead:
+            key, self.needs_padding = str(clash), True  # The same positions often index two tables.
         if self._collector and key not in self._reported:
             self._reported.add(key)
             blame = clash.blame if isinstance(place, Instance) else ()
