@@ -39,14 +39,23 @@ def _meets(claims: Sequence[Claim], point: Numbers) -> bool:
 
 
 def _moved(solver: Solver, claims: Sequence[Claim], guess: Numbers) -> Numbers | None:
+    greatest: dict[str, int] = {}
     with contextlib.suppress(Undecidable):
         # The solver doesn't see through products, so what it finds is only a start where there are any.
         start = _solved(solver, claims, guess)
         if start is None or all(map(is_linear, claims)) or _meets(claims, start):
             return start
         guess = start
-    points = itertools.islice(_search(guess), _MOST_POINTS)
-    return next((point for point in points if _meets(claims, point)), None)
+        greatest = {name: most for name in guess if (most := solver.greatest(claims, name))}
+    seen = set()
+    for point in itertools.islice(_search(guess), _MOST_POINTS):
+        # Most of a long search is points that need no look at the claims.
+        numbers = tuple(point.values())
+        if numbers not in seen and all(point[name] <= most for name, most in greatest.items()):
+            if _meets(claims, point):
+                return point
+            seen.add(numbers)
+    return None
 
 
 def _solved(solver: Solver, claims: Sequence[Claim], guess: Numbers) -> Numbers | None:
