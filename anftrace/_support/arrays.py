@@ -73,3 +73,8 @@ def _saved(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} holds pickled objects, which we don't load; {_HOW_TO_SAVE}") from None
         raise InputError(f"can't read {path}: {error!s:.200}") from None
     return arrays
+
+
+def is_token_mask(name: str) -> bool:
+    """Whether an input's name is one that tokenizers give to the ones that mark what isn't padding."""
+    return name == "mask" or name.endswith(("attention_mask", "attn_mask", "input_mask"))

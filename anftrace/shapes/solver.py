@@ -83,13 +83,16 @@ class Solver:
         return bool(self._ask(claims, lambda sizes: sizes.is_empty()))
 
     def _positive_products(self, claims: Sequence[Claim]) -> list[Claim]:
-        """What isl can't see for itself: that a product is at least 1 if each factor is."""
+        """What isl can't see for itself: that a product is no less than a factor, if each is at least 1."""
         relations = (relation for claim in claims for relation in relations_in(claim))
         products = {product: None for r in relations for product, _ in r.expression.terms if len(product) > 1}
         return [
-            compared(summed([(product, 1)]), ">=", 1)
+            Relation(excess, ">=")
             for product in products
             if all(self._is_empty([*claims, compared(0, ">=", summed([((atom,), 1)]))]) for atom in product)
+            for factor in product
+            # `compared` would cancel the factor, and with it the product that this is about.
+            if isinstance(excess := summed([(product, 1), ((factor,), -1)]), Expression)
         ]
 
     def implies(self, claims: Iterable[Claim], claim: Claim) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from anftrace.shapes.bounds import rebuilt
@@ -48,8 +48,9 @@ def solve(conditions: Conditions) -> list[Statement]:
             claim, is_proved = _on_one_name(solver, name, own, group)
             proved |= dict.fromkeys(conjuncts(claim), is_proved)
             described.update(own)
-        claims = [*proved, *(claim for claim in group if claim not in described)]
-        claims = _shortened(solver, claims)
+        pinned = _pinned_numbers(proved)
+        joint = [c if is_linear(c) else _with_numbers(c, pinned) for c in group if c not in described]
+        claims = _shortened(solver, [*proved, *conjuncts(all_of(joint))])
         is_tangled = any(len(names_of(claim)) > 1 and not is_linear(claim) for claim in claims)
         if is_tangled and (apart := separated(solver, claims)) is not None:
             claims, proved = apart, {claim: proved.get(claim, False) for claim in apart}
@@ -57,6 +58,30 @@ def solve(conditions: Conditions) -> list[Statement]:
             cause = conditions.found[_cause(solver, claim, group)]
             statements.append(Statement(claim, cause, proved.get(claim, True)))
     return statements
+
+
+def _pinned_numbers(claims: Iterable[Claim]) -> dict[str, int]:
+    """From claims such as `H == 32`."""
+    return {
+        name: -constant_of(claim.expression)
+        for claim in claims
+        if isinstance(claim, Relation) and claim.sign == "=="
+        for name in claim.expression.names
+        if claim.expression - constant_of(claim.expression) == Expression.named(name)
+    }
+
+
+def _with_numbers(claim: Claim, numbers: Mapping[str, int]) -> Claim:
+    """The solver doesn't see that `H * W == 24` says `W == 6` once `H` is 4."""
+    if isinstance(claim, Junction):
+        return (any_of if claim.word == "or" else all_of)(_with_numbers(p, numbers) for p in claim.parts)
+    if not isinstance(claim, Relation) or names_of(claim).isdisjoint(numbers):
+        return claim
+    with contextlib.suppress(ZeroDivisionError):
+        value = rebuilt(claim.expression, lambda name: numbers.get(name) or Expression.named(name))
+        # A claim that turns out false stays as it was, to be told and refuted by numbers.
+        return claim if (filled := compared(value, claim.sign, 0)) is False else filled
+    return claim
 
 
 def _on_one_name(solver: Solver, name: str, own: list[Claim], group: list[Claim]) -> tuple[Claim, bool]:

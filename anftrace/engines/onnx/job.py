@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from anftrace import Collector, Value
-from anftrace._support.arrays import type_of
+from anftrace._support.arrays import is_token_mask, type_of
 from anftrace.checking import Inputs, Job, Run
 from anftrace.engines.onnx.adapter import reference
 from anftrace.engines.onnx.file.model import Model
@@ -22,7 +22,6 @@ from anftrace.engines.onnx.walking.walk import Walk
 
 # Names that tools make up for a size that they failed to infer. They don't claim that it varies.
 _MADE_UP_NAME = re.compile(r"unk(__|_)?\d+|.*_dim_\d+|.*DynamicDimension.*|.*_o\d+_d\d+|[us]\d+|.*/.*")
-_TOKEN_MASK = re.compile(r"(^|attention_|attn_|input_)mask$")
 
 
 class OnnxJob(Job):
@@ -147,7 +146,7 @@ def _with_basis(name: str, type_: Type) -> Type:
     if type_.shape is None or len(type_.shape) != 2:
         return type_
     least, most = type_.span.ends
-    if _TOKEN_MASK.search(name) and type_.elements is None and (least is None or least != most):
+    if is_token_mask(str(name)) and type_.elements is None and (least is None or least != most):
         return type_._replace(span=Span(1, 1, basis="unpadded"))
     return type_._replace(span=Span(least, most, basis="fed")) if type_.dtype in INTEGERS else type_
 

@@ -19,7 +19,13 @@ from anftrace.engines.torch.fakes import exported
 from anftrace.engines.torch.fakes.faking import FakeRecorder
 from anftrace.engines.torch.fakes.limits import Beyond, is_beyond
 from anftrace.engines.torch.fakes.measuring import MeasuringRecorder
-from anftrace.engines.torch.fakes.recording import Failure, Recording, report_assumptions, report_failure
+from anftrace.engines.torch.fakes.recording import (
+    Failure,
+    Recording,
+    report_assumptions,
+    report_failure,
+    report_unpadded,
+)
 from anftrace.engines.torch.following.adapter import TorchAdapter, positional_names
 from anftrace.engines.torch.inputs import DTYPES, Arguments, Data, Fields, MissingField, required, value_of
 from anftrace.engines.torch.ir.graph import Call
@@ -144,6 +150,7 @@ class TorchJob(Job):
         self._refuse_incomplete(recording)
         recorder, results = recording.recorder, recording.results
         report_assumptions(collector, recorder)
+        report_unpadded(collector, recorder)
         adapter, root = TorchAdapter(flat=recorder.recent), recorder.root
         # A module's root has no name, and only calls the module.
         top = root if root.name else next((call for node in root.nodes for call in node.callees), root)
@@ -154,9 +161,11 @@ class TorchJob(Job):
         if any(not isinstance(dim, int) for _, dim in _axes(*inputs.values())):
             return super().passes(inputs)
         recorder = functools.partial(FakeRecorder, most_nodes=self._most_nodes)
-        failure = self._record(inputs, recorder).failure
-        if not (failure and is_beyond(failure.error)):
-            return not failure
+        recording = self._record(inputs, recorder)
+        if recording.recorder.unpadded:
+            return False
+        if not (recording.failure and is_beyond(recording.failure.error)):
+            return not recording.failure
         # A failure on refitted examples may come of their values, so only a pass counts.
         is_refitted = any(value_of(e) != inputs[name] for name, e in self.arguments.examples().items())
         return True if is_refitted and not self._record(inputs, recorder, refits=True).failure else None

@@ -188,6 +188,52 @@ def test_paths_that_were_not_followed_are_undecided():
     assert "undecided.branch" in [note.code for note in report.diagnostics]
 
 
+@pytest.mark.parametrize(
+    ("is_refused", "condition"),
+    [(lambda length: 0.5 * length > 100, "T <= 200"), (lambda length: 0.5 * length < 3, "T >= 6")],
+)
+def test_a_branch_on_a_float_is_found_by_numbers(is_refused, condition):
+    def model(x):
+        if is_refused(x.size(1)):
+            raise ValueError("not this length")
+        return x
+
+    assert stated(engine.check(model, ["[B,T]"])) == [condition]
+
+
+def test_a_product_of_pinned_sizes_is_not_stated():
+    def model(x):
+        patches = HEAD(x.flatten(1))
+        if x.size(1) != 4 or x.size(2) != 6:
+            raise ValueError("another image size")
+        return patches
+
+    assert sorted(stated(engine.check(model, ["[B,H,W]"]))) == ["H == 4", "W == 6"]
+
+
+def counted_over_tokens(ids):
+    mask = ids.ne(1).int()
+    return ROWS((torch.cumsum(mask, dim=1).type_as(mask) * mask).long() + 1)
+
+
+def counted_over_a_mask(attention_mask):
+    return ROWS((attention_mask.cumsum(1) * attention_mask - 1)[:, 0:] + 2)
+
+
+@pytest.mark.parametrize("model", [counted_over_tokens, counted_over_a_mask])
+def test_positions_counted_over_what_is_not_padding(model):
+    token, padding = (7, 1) if model is counted_over_tokens else (1, 0)
+    assert stated(engine.check(model, ["i64[B,T]"])) == ["T <= 18"]
+    assert really_runs(model, torch.full((2, 18), token))
+    assert not really_runs(model, torch.full((2, 19), token))
+    assert not engine.check(model, ["i64[2,18]"]).diagnostics
+    warning = only_fault(engine.check(model, ["i64[2,19]"]))
+    assert (warning.severity, warning.code) == ("warning", "index.unpadded")
+    padded = torch.tensor([[token] * 18 + [padding]])
+    assert really_runs(model, padded)
+    assert not engine.check(model, [padded]).diagnostics
+
+
 def test_a_view_of_a_slice_is_not_taken_on_trust():
     report = engine.check(lambda x: x[:, :200].view(-1), ["[2,T]"])
     assert stated(report) == ["T <= 200"]

@@ -15,7 +15,7 @@ from torch import nn
 
 from anftrace import Frame, Value, stack
 from anftrace.engines.torch import private, rules
-from anftrace.engines.torch.fakes import assertions, chance, limits, linear, rehearsal
+from anftrace.engines.torch.fakes import assertions, chance, limits, linear, padding, rehearsal
 from anftrace.engines.torch.fakes.arguments import Operation, tensors_in
 from anftrace.engines.torch.fakes.kernels import Kernels
 from anftrace.engines.torch.fakes.limits import Beyond
@@ -44,6 +44,7 @@ class FakeRecorder(Recorder):
         self.saved = SavedState()
         self.values = Values()
         self.assumptions: dict[Site, Frame] = {}  # the tests of data that were taken to pass
+        self.unpadded: tuple[Clash, Frame] | None = None  # the first lookup that only padding lets pass
         self._scripted: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._kernels = Kernels(self.values, self.fake)
         self._twins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -179,6 +180,7 @@ class FakeRecorder(Recorder):
     def _judged(self, node: Node, operation: Operation) -> Any:
         for lookup in lookups(self.values, node, operation.args):
             lookup.check(node)
+        self._check_unpadded(node, operation.args)
         try:
             result = self._kernels.run(node.op, operation)
         except private.DEPENDS_ON_DATA:
@@ -191,6 +193,12 @@ class FakeRecorder(Recorder):
         if tracked and (error := rehearsal.gradient_refusal(node.op, operation)):
             self._fail_in_backward(node, tracked[0], error)
         return result
+
+    def _check_unpadded(self, node: Node, args: Sequence[Any]) -> None:
+        try:
+            padding.require_room(self.values, node, args)
+        except Clash as clash:
+            self.unpadded = self.unpadded or (clash.with_traceback(None), stack()[-1])
 
     def _fail_in_backward(self, node: Node, result: torch.Tensor, error: Exception) -> None:
         """If a backward pass comes to this result, the fault is at the operator that made it."""

@@ -44,27 +44,32 @@ def extremes(values: Values, fake: Any) -> tuple[int, int] | None:
 
 
 def lookups(values: Values, node: Node, args: Sequence[Any]) -> list[Lookup]:
-    places: list[tuple[int, int, int, Any]] = []  # the table, its axis, and the index with its tensor
-    if node.op == "embedding" and len(args) > 1:
-        table = int(not args[0].is_floating_point())  # ATen has the table first.
-        places = [(table, 0, 1 - table, args[1 - table])]
-    elif node.op in ("index_select", "gather") and len(args) == 3 and type(args[1]) is int:
-        places = [(0, args[1] % len(shape), 1, args[2])] if (shape := node.operands[0].type[1]) else []
-    elif node.op in ("cross_entropy", "nll_loss") and len(args) > 1 and len(args[0].shape) > 1:
+    if node.op in ("cross_entropy", "nll_loss") and len(args) > 1 and len(args[0].shape) > 1:
         # A label below 0 may be the one to ignore.
         ignored = node.kwargs.get("ignore_index", -1)
         ends = extremes(values, args[1]) if type(ignored) is int and ignored < 0 else None
         return [Lookup(0, 1, 1, 0, ends[1], "index.range", wraps=False)] if ends else []
-    elif node.op == "__getitem__":
-        keys, index = args[1] if type(args[1]) is tuple else (args[1],), 0
-        for axis, key in enumerate(key for key in keys if key is not None):
-            if isinstance(key, torch.Tensor) and key.dtype in (torch.int64, torch.int32):
-                places.append((0, axis, index := index + 1, key))
-            elif not isinstance(key, slice) and type(key) is not int:  # It may take any number of axes.
-                break
     code = "shape.embedding" if node.op == "embedding" else "index.range"
     return [
         Lookup(table, axis, index, *ends, code, wraps=node.op == "__getitem__")
-        for table, axis, index, tensor in places
+        for table, axis, index, tensor in places(node, args)
         if (ends := extremes(values, tensor))
     ]
+
+
+def places(node: Node, args: Sequence[Any]) -> list[tuple[int, int, int, Any]]:
+    """Where a node looks up rows: the table's operand, its axis, and the indices' operand and tensor."""
+    if node.op == "embedding" and len(args) > 1:
+        table = int(not args[0].is_floating_point())  # ATen has the table first.
+        return [(table, 0, 1 - table, args[1 - table])]
+    if node.op in ("index_select", "gather") and len(args) == 3 and type(args[1]) is int:
+        return [(0, args[1] % len(shape), 1, args[2])] if (shape := node.operands[0].type[1]) else []
+    found: list[tuple[int, int, int, Any]] = []
+    if node.op == "__getitem__":
+        keys = args[1] if type(args[1]) is tuple else (args[1],)
+        for axis, key in enumerate(key for key in keys if key is not None):
+            if isinstance(key, torch.Tensor) and key.dtype in (torch.int64, torch.int32):
+                found.append((0, axis, len(found) + 1, key))
+            elif not isinstance(key, slice) and type(key) is not int:  # It may take any number of axes.
+                break
+    return found

@@ -48,6 +48,13 @@ def report_assumptions(collector: Collector, recorder: FakeRecorder) -> None:
             collector.add(message, severity="note", code="data.assumed", notes=notes)
 
 
+def report_unpadded(collector: Collector, recorder: FakeRecorder) -> None:
+    if recorder.unpadded:
+        clash, frame = recorder.unpadded
+        with resume(frame):
+            collector.add(str(clash), severity="warning", code=clash.code, blame=clash.blame)
+
+
 def report_failure(collector: Collector, failure: Failure) -> None:
     error, cause, frame = failure
     with resume(frame):

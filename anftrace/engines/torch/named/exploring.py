@@ -23,6 +23,7 @@ from anftrace.shapes import Claim, Conditions, require
 Point = Mapping[str, int]
 # For a name on a first axis, for one on another, and what each further name adds.
 _FIRST_GUESS, _SECOND_GUESS, _LEAST_GUESS = (2, 64, 32), (3, 45, 2), (1, 1, 0)
+_OUTER_GUESSES = (2, 1, 0), (5, 1100, 0)  # no larger, as a model may fill a NumPy array of that size squared
 _LARGE_GUESS = (512, 4096, 0)  # for a fork on a product, which a search from small numbers misses
 _OTHER_GUESSES = ((2, 32, 0), (1, 224, 0), (1, 28, 0), (1, 256, 0), (4, 8, 0), _LEAST_GUESS)
 _MOST_ROUTES = 16
@@ -96,8 +97,22 @@ class Exploration:
         if visit is not first:  # Something that no rule knows has refused the first numbers.
             visit.route.note_gap(first.route)
         visit = self._cross_checked(visit, given, _SECOND_GUESS)
-        # A loop over a size may fail only once it is long.
-        return self._cross_checked(visit, given, _LEAST_GUESS) if visit.recording.failure else visit
+        if visit.recording.failure:  # A loop over a size may fail only once it is long.
+            return self._cross_checked(visit, given, _LEAST_GUESS)
+        if visit.is_faithful and not visit.route.conditions.gap and self._hides_a_branch(visit, given):
+            return visit._replace(is_faithful=False)
+        return visit
+
+    def _hides_a_branch(self, visit: Visit, given: Sequence[Claim]) -> bool:
+        """Python tells us nothing of `0.5 * T`, so a branch on it shows only in numbers on its other side."""
+        needs = _needing([*given, *visit.route.conditions.found])
+        for guess in _OUTER_GUESSES:
+            if (point := needs.example(self._guess(*guess))) and point != visit.route.point:
+                twin = Visit(route := Route(point), self._run(route), is_settled=True)
+                failure = twin.recording.failure
+                if not is_beyond(failure.error) if failure else twin.steps != visit.steps:
+                    return True
+        return False
 
     def _cross_checked(self, visit: Visit, given: Sequence[Claim], guess: tuple[int, int, int]) -> Visit:
         """The visit, as far as a run of its route from another guess bears it out."""

@@ -92,6 +92,14 @@ class NamingRecorder(MeasuringRecorder):
         ]
         return result
 
+    def _check_unpadded(self, node: Node, args: Sequence[Any]) -> None:
+        """Numbers that break the condition must fail, so that others are tried."""
+        known = set(self.route.conditions.found)
+        super()._check_unpadded(node, args)
+        for claim, condition in self.route.conditions.found.items():
+            if claim not in known and not self.route.meets(claim):
+                raise Clash(condition.complaint, code=condition.code)
+
     def _has_names(self, node: Node) -> bool:
         if any(integer.size.number is None for integer in integers_in(node)):
             return True
