@@ -13,6 +13,7 @@ from anftrace.report.inventory import Inventory
 from anftrace.report.picture import Picture
 from anftrace.report.reader import Item, Reader
 from anftrace.report.report import Report
+from anftrace.report.strays import house_strays
 from anftrace.tracing.adapter import Ref
 from anftrace.tracing.stack import Tracer
 
@@ -40,6 +41,7 @@ def snapshot(
     top = None if evaluator is None else anchor.beside(evaluator)
     results = [anchor.beside(output) for output in (outputs if is_many else [outputs])]
     inventory = Inventory(reader, results, top)
+    house_strays(inventory)
     part = Selection(inventory.spots, []) if around is None else part_around(inventory, around)
     listing = read_bodies(reader, [(None, Level(top, []))], longest=_LONGEST_BODY) if top else ()
     picture = Picture(inventory, part, around).graph()

@@ -4,7 +4,7 @@ import networkx
 import pytest
 from toy import Op, tracer
 
-from anftrace import snapshot
+from anftrace import Location, snapshot
 
 
 def transformer(widths, scoped=True):
@@ -44,6 +44,18 @@ def test_identical_layers_are_drawn_once():
     }
     assert drawn.nodes[inner]["merged"] == 11
     assert report.graph.omitted == 12 and not any(vertex.cut for vertex in report.graph.vertices)
+
+
+@pytest.mark.parametrize(("has_a_line", "expected"), [(False, {"layer.0 to 5  x 6"}), (True, set())])
+def test_a_node_that_an_optimiser_made_joins_the_layer_around_it(has_a_line, expected):
+    """One with a line and no module was written outside the layers, and stays there."""
+    nodes = [head := transformer([8] * 6)]
+    for node in nodes:
+        nodes += [operand for operand in node.operands if operand not in nodes]
+        is_made = node.op in ("op3", "op4")
+        node.scope = None if is_made else node.scope
+        node.location = Location("model.py", 1) if has_a_line or not is_made else None
+    assert {title for title in titles(snapshot(tracer, head)) if title.startswith("layer")} == expected
 
 
 def test_a_layer_with_other_types_stays_apart():
