@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from anftrace.info.location import Location, callers, remarks
 from anftrace.info.text import cells, displayed, plural, printable, shorten
 from anftrace.render.excerpt import file_and_line, first_line, short_path
+from anftrace.render.listing_folds import Line, fold
 from anftrace.report.records import SOURCE_OPS, Body, Diagnostic, Node, Statement, errors_first
 from anftrace.report.report import Report
 
@@ -47,7 +48,7 @@ def _body(body: Body) -> Iterator[str]:
     yield f"graph {body.call} {{" + (f"  // {', '.join(facts)}" if facts else "")
     if body.before:
         yield f"     // ... {plural(body.before, 'earlier node')} not listed"
-    yield from _statements(body.statements)
+    yield from _lines(fold(body.statements))
     if body.after:
         yield f"     // ... {plural(body.after, 'later node')} not listed"
     if not (body.statements or body.after):
@@ -57,11 +58,14 @@ def _body(body: Body) -> Iterator[str]:
     yield "}"
 
 
-def _statements(statements: Sequence[Statement]) -> Iterator[str]:
-    codes = [printable(_code(statement)) for statement in statements]
+def _lines(lines: Sequence[Line]) -> Iterator[str]:
+    codes = ["" if isinstance(line, str) else printable(_code(line)) for line in lines]
     column = max((cells(code) for code in codes if cells(code) <= _WIDEST_ALIGNED), default=0)
     above = None
-    for statement, code in zip(statements, codes):
+    for statement, code in zip(lines, codes):
+        if isinstance(statement, str):
+            yield f"     // {statement}"
+            continue
         mark = "" if statement.depth is None else f"#{statement.depth}"
         node = statement.node
         source = node.location and (file_and_line if node.op in SOURCE_OPS else _source)(node.location)
