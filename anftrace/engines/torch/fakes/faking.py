@@ -180,7 +180,7 @@ class FakeRecorder(Recorder):
     def _judged(self, node: Node, operation: Operation) -> Any:
         for lookup in lookups(self.values, node, operation.args):
             lookup.check(node)
-        self._check_unpadded(node, operation.args)
+        self.check_unpadded(node, operation.args)
         try:
             result = self._kernels.run(node.op, operation)
         except private.DEPENDS_ON_DATA:
@@ -194,7 +194,7 @@ class FakeRecorder(Recorder):
             self._fail_in_backward(node, tracked[0], error)
         return result
 
-    def _check_unpadded(self, node: Node, args: Sequence[Any]) -> None:
+    def check_unpadded(self, node: Node, args: Sequence[Any]) -> None:
         try:
             padding.require_room(self.values, node, args)
         except Clash as clash:

@@ -92,10 +92,10 @@ class NamingRecorder(MeasuringRecorder):
         ]
         return result
 
-    def _check_unpadded(self, node: Node, args: Sequence[Any]) -> None:
+    def check_unpadded(self, node: Node, args: Sequence[Any]) -> None:
         """Numbers that break the condition must fail, so that others are tried."""
         known = set(self.route.conditions.found)
-        super()._check_unpadded(node, args)
+        super().check_unpadded(node, args)
         for claim, condition in self.route.conditions.found.items():
             if claim not in known and not self.route.meets(claim):
                 raise Clash(condition.complaint, code=condition.code)
