@@ -75,6 +75,7 @@ def test_dilated_pooling_with_same_padding(name):
     ("call", "shapes", "opset"),
     [
         (f"Conv<{SAME}>", [(1, 1, 9), (1, 1, 3)], 19),
+        *(("Attention", [*[(1, 2, 3, 4)] * 3, (3, columns)], 24) for columns in (1, 2, 3)),
         ("GlobalMaxPool", [(1, 1, 2, 2, 2, 2)], 19),
         ("GlobalAveragePool", [(1, 1, 2, 2, 2, 2)], 19),
         ("AveragePool<kernel_shape=[2,2,2,2]>", [(1, 1, 2, 2, 2, 2)], 19),
@@ -90,6 +91,30 @@ def test_what_only_the_cpu_kernel_lacks_is_a_warning(call, shapes, opset):
     proto, inputs = open_model(call, shapes, opset), [f"x{i}={list(shape)}" for i, shape in enumerate(shapes)]
     severities = [fault.severity for fault in engine.check(proto, inputs).diagnostics]
     assert severities == (["warning"] if run(proto, shapes) is None else [])
+
+
+@pytest.mark.parametrize("opset", [23, 24, 25])
+@pytest.mark.parametrize(
+    ("operand", "axis", "size"), [(1, 0, 1), (2, 0, 1), (1, 0, 3), (2, 1, 1), (2, 1, 3), (3, 1, 6)]
+)
+def test_attention_broadcasts_where_onnxruntime_runs_its_function(operand, axis, size, opset):
+    shapes = [[2, 4, 3, 8], [2, 2, 5, 8], [2, 2, 5, 6], [3, 5]]
+    shapes[operand][axis] = size
+    assert compared("Attention", shapes, opset) in ({"error"}, {"warning"})
+
+
+@pytest.mark.parametrize("mode", [-1, 4])
+def test_a_mode_for_scores_that_are_not_asked_for(mode):
+    assert compared(f"Attention<qk_matmul_output_mode={mode}>", [(1, 2, 3, 4)] * 3, 23) == {"warning"}
+
+
+@pytest.mark.parametrize("axes", list(itertools.product(range(-1, 3), repeat=2)), ids=str)
+@pytest.mark.parametrize("lengths", ["{1, 1}", "{1, 1, 1}"])
+def test_the_axes_of_reverse_sequence(axes, lengths):
+    proto = model(f"""main (float[?,?] x0) => (y) <int64[{lengths.count("1")}] n = {lengths}> {{
+        y = ReverseSequence<batch_axis={axes[0]}, time_axis={axes[1]}>(x0, n)
+    }}""")
+    assert (engine.check(proto, ["x0=[2,3]"]).verdict == "error") == (run(proto, [(2, 3)]) is None)
 
 
 def test_a_cache_and_a_mask_of_named_lengths_must_add_up():

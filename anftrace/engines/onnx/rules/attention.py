@@ -1,8 +1,9 @@
 """Attention, rotary embeddings and the key-value cache."""
 
 from anftrace.engines.onnx.operators.op import Op, Output, rule
+from anftrace.engines.onnx.rules.limits import warn_of_cpu_limit
 from anftrace.engines.onnx.rules.spans import require_in_range
-from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, require, same, stretch
+from anftrace.shapes import Clash, Shape, Size, axis_in, divisible, holds, require, same, stretch
 
 
 def _by_head(op: Op, operand: int, rank: int, attribute: str) -> Shape:
@@ -29,11 +30,16 @@ def _rank(op: Op) -> int:
 @rule("Attention")
 def attention(op: Op) -> tuple[Output, ...]:
     rank = _rank(op)
-    op.choice("qk_matmul_output_mode", 0, 1, 2, 3)
+    # From opset 25 onnxruntime has no kernel. It runs the operator's function, whose operands broadcast.
+    is_expanded = op.version >= 25
+    with op.tolerated(is_expanded or op.output_count < 4 or op.attr("qk_matmul_output_mode") == -1):
+        op.choice("qk_matmul_output_mode", 0, 1, 2, 3)
     q, k, v = (_by_head(op, i, rank, "kv_num_heads" if i else "q_num_heads") for i in range(3))
     for other in (k, v):
-        same(q[0], other[0], "the batch sizes of queries, keys and values differ")
-    same(k[1], v[1], "keys and values differ in their number of heads")
+        with op.tolerated(is_expanded and rank == 4 and other[0].value == 1 and not op.has(4)):
+            same(q[0], other[0], "the batch sizes of queries, keys and values differ")
+    with op.tolerated(is_expanded and rank == 4 and v[1].value == 1 and not op.has(4)):
+        same(k[1], v[1], "keys and values differ in their number of heads")
     same(k[2], v[2], "keys and values differ in length")
     same(q[3], k[3], "queries and keys differ in head size")
     divisible(q[1], k[1], "the query heads don't split among the key heads")
@@ -51,12 +57,16 @@ def attention(op: Op) -> tuple[Output, ...]:
         stretch(mask, [*q[:3], mask[-1] if op.version >= 24 else length], "the mask", 3)
         if op.version >= 24:
             message = f"the mask is longer than the keys: {mask[-1]} vs {length}"
-            require((mask[-1] <= length) | mask[-1].equals(1), message, mask[-1], length)
+            with op.tolerated(is_expanded):
+                require((mask[-1] <= length) | mask[-1].equals(1), message, mask[-1], length)
         if op.version < 25:
             same(op.axes(3, least=2)[-2], q[2], "onnxruntime needs a row of the mask for each query")
         if op.version < 24:
             same(mask[-1], length, "onnxruntime needs a column of the mask for each key")
-    op.expect(6, q[0], meaning="one for each sample")
+        elif not is_expanded and holds(mask[-1] < length):
+            warn_of_cpu_limit(op, f"a mask that is shorter than the keys: {mask[-1]} vs {length}")
+    with op.tolerated(is_expanded and op.has(6) and op.type(6).shape == (1,)):
+        op.expect(6, q[0], meaning="one for each sample")
     for valid in op.followed(6) or () if op.has(6) else ():
         message = f"{valid} keys are marked as valid, but there are {length}"
         require((valid >= 0) & (valid <= length), message, valid, length)
