@@ -15,6 +15,7 @@ from anftrace._support.arrays import are_positional, type_of
 from anftrace._support.words import listed, spelled
 from anftrace.checking.binding import fill_names, match_specs, numpy_name, overrides
 from anftrace.checking.specs import Inputs, read_specs
+from anftrace.report.entries import of_all_entries
 
 
 class Engine(abc.ABC):
@@ -159,19 +160,28 @@ class Run:
         return values
 
     def snapshot(self, faults: Report, around: str | None = None, *, whole: bool = False) -> Report:
-        """The graph, with the faults that explain its missing types. Of several, the first with `around`."""
-        outputs = list(self.outputs.values())
+        """The graph, with the faults that explain its missing types.
+
+        Of several entry graphs, the picture shows the first that has `around`. Without `around`, the listing
+        and the whole graph hold them all.
+        """
         try:
-            drawn = anftrace.snapshot(
-                self.tracer, outputs, self.ctx, around=around, evaluator=self.evaluator, whole=whole
-            )
+            drawn = self._own_snapshot(around, whole)
         except InputError:
             if not self.others:
                 raise
             return replace(self.others[0], others=self.others[1:]).snapshot(faults, around, whole=whole)
+        if self.others and around is None:
+            drawn = of_all_entries([drawn, *(run._own_snapshot(None, whole) for run in self.others)])
         # The faults' own graphs would only repeat this one.
         diagnostics = tuple(replace(fault, graph=None, listing=()) for fault in faults.diagnostics)
         return replace(drawn, diagnostics=diagnostics)
+
+    def _own_snapshot(self, around: str | None, whole: bool) -> Report:
+        outputs = list(self.outputs.values())
+        return anftrace.snapshot(
+            self.tracer, outputs, self.ctx, around=around, evaluator=self.evaluator, whole=whole
+        )
 
 
 class Tally(Collector):

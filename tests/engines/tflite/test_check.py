@@ -7,7 +7,7 @@ from expectations import CASES, assert_clean, assert_holds, faults, only_fault, 
 from flat import Graph, build, options
 
 import anftrace
-from anftrace import InputError, Location
+from anftrace import InputError, Location, Report, checking, format_shapes
 from anftrace.cli import main
 from anftrace.engines.tflite import check, litert, snapshot
 from anftrace.engines.tflite.locations import beyond
@@ -166,6 +166,20 @@ def test_every_signature_is_checked():
     assert only_fault(check(model, ["decode.x=[4]"])).stack[0].name == "decode"
     with pytest.raises(InputError, match=r"name one of `encode\.x`, `decode\.x`"):
         check(model, ["x=[4]"])
+
+
+def test_every_signature_is_shown():
+    first = Graph("encode", a="f32[2]").op("RELU", "a", y="f32[2]")
+    second = Graph("decode", b="f32[3]").op("RELU", "b", y="f32[3]")
+    model = build(first, second, signatures={"encode": 0, "decode": 1})
+    report = Report.from_json(checking.snapshot(model, engine="tflite", whole=True).to_json())
+    rows = [line.split() for line in format_shapes(report, "module", verdict=False).splitlines()]
+    assert rows[2:] == [["encode", "f32[2]", "f32[2]"], ["decode", "f32[3]", "f32[3]"]]
+    members = report.whole.members
+    assert [member.results[0].name for member in members] == ["a", "y", "b", "y_2"]
+    assert [link.size for link in report.whole.links if link.port in report.whole.outputs] == [2, 3]
+    assert [body.call.name for body in report.listing] == ["encode", "decode"]
+    assert "another entry graph: `decode`" in report.graph.caption
 
 
 @pytest.mark.parametrize(
