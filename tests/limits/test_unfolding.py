@@ -57,6 +57,12 @@ def test_other_commands(command, tmp_path):
     assert "f19" in (tmp_path / "m.svg").read_text()
 
 
+def test_a_profile_of_too_many_inlined_nodes(command, tmp_path):
+    (tmp_path / "m.onnxtxt").write_text(calls(16))
+    code, said = command("profile m.onnxtxt")
+    assert (code, "over 50,000 nodes" in said) == (2, True), said
+
+
 def test_inlining(command, tmp_path):
     levels = "".join(f"def g{n + 1}(x): return g{n}(g{n}(x))\n" for n in range(30))
     (tmp_path / "m.py").write_text(f"def g0(x): return x + 1\n{levels}")
@@ -116,6 +122,30 @@ def test_an_adapter_without_end(methods, words, capped):
             print(anftrace.capture(error).diagnostics[0].notes)
         anftrace.report.inventory._MAX_UNLISTED = 20_000
         print(anftrace.snapshot(tracer, [0]).graph.caption)
+    """)
+    assert words in said
+
+
+@pytest.mark.parametrize(
+    ("methods", "words"),
+    [
+        ("nodes = lambda *_: itertools.count()", "`nodes` was cut short: it yields over 250,000"),
+        ("operands = lambda self, n, c: [n + 1]", "only the first 250,001 nodes"),
+        (
+            "nodes = lambda self, g, c: [(g, n) for n in range(1000)];"
+            "callees = lambda self, n, c: [n[0] + 1] if n and n[1] == 0 else []",
+            "only the first 51 calls",
+        ),
+    ],
+    ids=["listed", "unlisted", "called"],
+)
+def test_a_snapshot_without_end(methods, words, capped):
+    said = capped(f"""
+        import itertools, anftrace
+        class Endless(anftrace.Adapter):
+            key = lambda self, n, c: n
+            {methods}
+        print(anftrace.snapshot(anftrace.Tracer(Endless()), [0], evaluator=-1).graph.caption)
     """)
     assert words in said
 
