@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from anftrace import InputError, Value
-from anftrace._support.files import Path, read_bytes, require
+from anftrace._support.files import Path, read_bytes, require_extra
 
 Data = Path | Mapping[str, Any]  # a `.npz` file, or arrays by name
 MAX_ARRAY_BYTES = 8 << 30
@@ -17,7 +17,7 @@ _HOW_TO_SAVE = "save the inputs by name with numpy.savez"
 
 def read_arrays(data: Data) -> dict[str, Any]:
     """Numpy arrays of numbers or strings. No pickle is ever loaded."""
-    require("onnx", "numpy")
+    require_extra("onnx", "numpy")
     if isinstance(data, Mapping):
         arrays = {str(name): _as_array(name, value) for name, value in data.items()}
     elif isinstance(data, str) or hasattr(data, "__fspath__"):

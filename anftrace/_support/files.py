@@ -13,11 +13,12 @@ Path = str | os.PathLike[str]
 MAX_TEXT_BYTES = 256 << 20
 _IMPOSTORS = {
     r"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
+    r"(?s)<!doctype html>.*<title>anftrace<": "is anftrace's page, for a browser; save a .json to show again",
     r"<(!--|!doctype|\?xml|(html|head|body)\b)": "is a web page; download the raw file instead",
 }
 
 
-def require(extra: str, *modules: str) -> None:
+def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise InputError(f"this needs the {module} package: pip install 'anftrace[{extra}]'")

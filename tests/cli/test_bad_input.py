@@ -13,6 +13,7 @@ import pytest
 from expectations import CASES, ROOT
 from onnx_text import model
 
+from anftrace import Report, dump
 from anftrace.cli import main
 
 UNET = ROOT / "samples/unet.onnx"
@@ -33,6 +34,7 @@ CLASH = "g (float[2,3] x, float[4] w) => (float[2,3] y) { [add] y = Add(x, w) }"
         (Path.mkdir, "is a folder"),
         (os.mkfifo, "not a regular file"),
         (lambda path: path.write_text("\n\n<!DOCTYPE html>\n<html lang=en>"), "web page"),
+        (lambda path: dump(Report(), "r.html") or os.rename("r.html", path), "anftrace's page"),
         (lambda path: path.write_text("<!-- saved -->\n<html>", "utf-16"), "web page"),
         (
             lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0"),
@@ -40,7 +42,7 @@ CLASH = "g (float[2,3] x, float[4] w) => (float[2,3] y) { [add] y = Add(x, w) }"
         ),
         (lambda path: path.touch() or os.truncate(path, 2 << 40), "over the limit"),
     ],
-    ids=["absent", "empty", "folder", "fifo", "page", "saved page", "pointer", "huge"],
+    ids=["absent", "empty", "folder", "fifo", "page", "our page", "saved page", "pointer", "huge"],
 )
 def test_what_is_no_model(run, command, make, cause):
     name = command[1].partition(":")[0]

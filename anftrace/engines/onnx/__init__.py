@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from anftrace import Report, checking
 from anftrace._support.arrays import Data
-from anftrace._support.files import Path, require
+from anftrace._support.files import Path, require_extra
 from anftrace._support.garbage import collection_paused
 from anftrace.checking import Engine, Inputs, Job
 
@@ -39,7 +39,7 @@ ENGINE = _OnnxEngine()
 
 def _require(*modules: str) -> None:
     # Installing the plain onnxruntime over another build would remove that one's providers.
-    require("onnx-no-runtime" if importlib.util.find_spec("onnxruntime") else "onnx", *modules)
+    require_extra("onnx-no-runtime" if importlib.util.find_spec("onnxruntime") else "onnx", *modules)
 
 
 def check(

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 from anftrace import Report, checking
 from anftrace._support.arrays import Data
-from anftrace._support.files import Path, require
+from anftrace._support.files import Path, require_extra
 from anftrace.checking import Engine, Inputs, Job
 
 __all__ = ["check", "snapshot"]
@@ -18,7 +18,7 @@ class _TfliteEngine(Engine):
     suffixes = (".tflite", ".lite")
 
     def open(self, target: Path | bytes) -> AbstractContextManager[Job]:
-        require("tflite", "ai_edge_litert")
+        require_extra("tflite", "ai_edge_litert")
         from anftrace.engines.tflite.job import open_job
 
         return open_job(target)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from anftrace import Report, checking
 from anftrace._support.arrays import Data
-from anftrace._support.files import Path, require
+from anftrace._support.files import Path, require_extra
 from anftrace._support.projects import find_module, imports_any, is_module_target
 from anftrace._support.python_files import is_python_target, split_target
 from anftrace.checking import Engine, Inputs, Job
@@ -37,7 +37,7 @@ class _TorchEngine(Engine):
 
     @contextlib.contextmanager
     def open(self, target: object, *, args: Mapping[str, object] | None = None) -> Iterator[Job]:
-        require("torch", "torch")
+        require_extra("torch", "torch")
         from anftrace.engines.torch.fakes.resets import keeping_random_states
         from anftrace.engines.torch.job import TorchJob
         from anftrace.engines.torch.targets import opened
@@ -85,7 +85,7 @@ def trace(function: Function, /) -> Function: ...
 def trace(*, dump: Path | None = None) -> Trace: ...
 def trace(function: Any = None, /, *, dump: Path | None = None) -> Any:
     """A `with` block or decorator for eager code. An error that escapes carries the report as a note."""
-    require("torch", "torch")
+    require_extra("torch", "torch")
     from anftrace.engines.torch.eager.tracing import Trace
 
     return Trace(dump) if function is None else Trace(dump)(function)
