@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from anftrace.report.records import is_undecided
 
 _MOST_NAMED = 3
 _MOST_OF_A_KIND = 50
+_SHAPE = re.compile(r"\[[^][]*\]")
 
 
 def capped(diagnostics: Sequence[Diagnostic]) -> tuple[Diagnostic, ...]:
@@ -40,7 +42,9 @@ def fold_repeats(diagnostics: Sequence[Diagnostic]) -> Sequence[Diagnostic]:
     alike: dict[object, list[Diagnostic]] = {}
     for fault in diagnostics:
         if fault.severity == "error" and (axes := input_axes(fault.origins)):
-            alike.setdefault((fault.code, fault.message, axes), []).append(fault)
+            # Past the first fault other axes may be unknown, so only the clashing sizes are compared.
+            clash = _SHAPE.sub("", fault.message), tuple(origin.size for origin in fault.origins)
+            alike.setdefault((fault.code, clash, axes), []).append(fault)
     for faults in alike.values():
         diagnostics = _fold(diagnostics, faults[0], faults)
     return diagnostics

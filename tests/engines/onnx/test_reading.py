@@ -110,6 +110,18 @@ def test_the_same_clash_in_keys_and_values_is_told_once():
     assert only_fault(check(text, ["[9,2]"])).notes == ("the same input also fails at `v`",)
 
 
+def test_a_mask_that_clashes_again_beside_an_unknown_axis_is_told_once():
+    text = """main (float[B,S] x, float[M] mask) => (y, z) {
+        y = Add(x, mask)
+        rows = Shape<end=1>(y)
+        columns = Shape<start=1>(x)
+        both = Concat<axis=0>(rows, columns)
+        again = ConstantOfShape(both)
+        z = Add(again, mask)
+    }"""
+    assert only_fault(check(text, ["[2,8]", "[7]"])).notes == ("the same input also fails at `z`",)
+
+
 def test_a_wrong_layout_is_one_fault():
     text = """main (float[1,C,H,W] x, float[4,3,1,1] w, float[8] row) => (y, z) {
       y = Conv(x, w)  z = Add(x, row) }"""
