@@ -37,6 +37,23 @@ def other_forms(
         yield from _with_a_wanted_size_moved_in(suspect)
 
 
+def with_declared_ranks(inputs: Values, declared: Values) -> Changes:
+    """Every input that lacks its batch axis with one, at once: token ids and their mask lack it together."""
+    shapes = {
+        name: (value.shape, wanted)
+        for name, value in inputs.items()
+        if value.shape is not None and name in declared and (wanted := declared[name].shape)
+    }
+    batches = {wanted[0]: shape[0] for shape, wanted in shapes.values() if len(shape) == len(wanted)}
+    change = {
+        name: Value(inputs[name].dtype, (batches.get(wanted[0], 1), *shape))
+        for name, (shape, wanted) in shapes.items()
+        if len(shape) == len(wanted) - 1
+    }
+    if change:
+        yield change
+
+
 def other_sizes(suspects: Sequence[Suspect], inputs: Values, declared: Values) -> Changes:
     """For where the conditions don't tell. The likeliest come first."""
     for suspect in suspects:

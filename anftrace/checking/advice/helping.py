@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from anftrace import Diagnostic
-from anftrace.checking.advice.candidates import other_forms, other_sizes
+from anftrace.checking.advice.candidates import other_forms, other_sizes, with_declared_ranks
 from anftrace.checking.advice.limits import Limits
 from anftrace.checking.advice.repeats import fold_errors
 from anftrace.checking.advice.suspects import find_suspects
@@ -45,6 +45,7 @@ def _suggestion(fault: Diagnostic, trials: Trials) -> Suggestion | None:
     job, inputs = trials.job, trials.inputs
     suspects = list(find_suspects(fault.origins, inputs))
     forms = list(other_forms(suspects, fault.origins, [operand.value for operand in fault.operands], inputs))
+    forms += with_declared_ranks(inputs, job.declared)
     found = trials.first_passing(filter(trials.needs_no_export, forms), suspects)
     if found or not suspects or trials.are_over:
         return found

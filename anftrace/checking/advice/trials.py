@@ -145,4 +145,6 @@ class Trials:
 
 
 def _is_permuted(before: Value, after: Value) -> bool:
-    return before.shape != after.shape and Counter(before.shape or ()) == Counter(after.shape or ())
+    """Axes of 1 may come and go."""
+    old, new = (Counter(size for size in value.shape or () if size != 1) for value in (before, after))
+    return before.shape != after.shape and old == new

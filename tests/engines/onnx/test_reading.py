@@ -110,16 +110,43 @@ def test_the_same_clash_in_keys_and_values_is_told_once():
     assert only_fault(check(text, ["[9,2]"])).notes == ("the same input also fails at `v`",)
 
 
-def test_a_mask_that_clashes_again_beside_an_unknown_axis_is_told_once():
-    text = """main (float[B,S] x, float[M] mask) => (y, z) {
+def test_a_mask_that_clashes_again_beside_other_axes_is_told_once():
+    text = """main (float[B,S] x, float[M] mask) => (y, z, apart) <float[1,2] w = {1, 1}> {
         y = Add(x, mask)
-        rows = Shape<end=1>(y)
-        columns = Shape<start=1>(x)
-        both = Concat<axis=0>(rows, columns)
-        again = ConstantOfShape(both)
-        z = Add(again, mask)
+        other = Concat<axis=0>(x, x)
+        z = Add(other, mask)
+        apart = MatMul(w, w)
     }"""
-    assert only_fault(check(text, ["[2,8]", "[7]"])).notes == ("the same input also fails at `z`",)
+    first, second = check(text, ["[2,8]", "[7]"]).diagnostics
+    assert (first.notes, second.code) == (("the same input also fails at `z`",), "shape.matmul")
+
+
+TOKENS = """main (int64[B,S] ids, int64[B,S] mask) => (length, column) <int64 one = {1}> {
+    sizes = Shape(ids)
+    length = Gather(sizes, one)
+    column = Flatten<axis=2>(mask)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("inputs", "advice"),
+    [(["[8]", "[8]"], "ids=i64[1,8] and mask=i64[1,8]"), (["[8]", "[4,8]"], "ids=i64[4,8]")],
+)
+def test_a_missing_batch_axis_is_one_fault(inputs, advice):
+    report = check(TOKENS, inputs)
+    (error,) = (fault for fault in report.diagnostics if fault.severity == "error")
+    assert error.help == f"passes with {advice}"
+    assert "1 is the rank of input `ids`" in anftrace.format_text(report)
+
+
+def test_a_declared_shape_that_an_error_upsets_is_no_warning():
+    text = """main (float[S] x, float[S] mask) => (float[S] z) <float[S] same> {
+        same = Relu(x)
+        y = Add(x, mask)
+        length = Shape(mask)
+        z = Reshape(y, length)
+    }"""
+    assert [fault.code for fault in check(text, ["[8]", "[7]"]).diagnostics] == ["shape.broadcast"]
 
 
 def test_a_wrong_layout_is_one_fault():

@@ -14,7 +14,8 @@ from anftrace.shapes import Clash, Dim, Shape, Size, axis_in, holds, product, re
 @rule("Shape")
 def shape(op: Op) -> Known:
     sizes = op.axes(0)[op.attr("start", 0) : op.attr("end")]
-    return Known([Size(len(sizes))], sizes)
+    is_whole = len(sizes) == op.rank(0)
+    return Known([Size(len(sizes), (0, "rank") if is_whole else None)], sizes)
 
 
 @rule("Size")

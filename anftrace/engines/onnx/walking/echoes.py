@@ -11,7 +11,7 @@ _Node = Instance | Leaf
 
 
 class Echoes:
-    """The nodes that failed with one message. Each search is remembered, so many faults take linear time."""
+    """Nodes that failed alike. Each search is remembered, so many faults take linear time."""
 
     def __init__(self) -> None:
         self._tainted: set[_Node] = set()  # failed, or downstream of one that did
@@ -19,19 +19,21 @@ class Echoes:
 
     def add(self, failed: Instance) -> bool:
         """Record a failure, and say whether a node a short way upstream failed alike."""
-        is_echo = bool(self._tainted) and self._follows_a_failure(failed)
+        is_echo = self.follows_a_failure(failed)
         self._tainted.add(failed)
         return is_echo
 
-    def _follows_a_failure(self, failed: Instance) -> bool:
-        queue: list[_Node] = [failed]
+    def follows_a_failure(self, start: Instance) -> bool:
+        if not self._tainted:
+            return False
+        queue: list[_Node] = [start]
         reader_of: dict[_Node, _Node] = {}
         for count, node in enumerate(queue):
             if count == _MAX_UPSTREAM:
                 return False
             for source in _sources(node):
                 if source in self._tainted:
-                    while node is not failed:
+                    while node is not start:
                         self._tainted.add(node)
                         node = reader_of[node]
                     return True

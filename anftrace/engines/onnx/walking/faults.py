@@ -36,6 +36,7 @@ class Faults:
         self._collector, self._refused_at_load = collector, refused_at_load
         self._reported: set[Hashable] = set()
         self._echoes: dict[str, Echoes] = defaultdict(Echoes)  # by message
+        self._of_any_error = Echoes()
 
     def report(self, place: Place, clash: Clash, help: str | None = None) -> None:
         """Say it once for each place in the file, however often a loop or a call comes by."""
@@ -47,7 +48,7 @@ class Faults:
         severity, notes = self._severity(place, code)
         self.errors += severity == "error"
         self.undecided += severity == "note"
-        if severity == "error" and isinstance(place, Instance) and self._echoes[str(clash)].add(place):
+        if isinstance(place, Instance) and self._is_an_echo(place, clash, severity):
             return
         key: Hashable = code if code == LIMIT_CODE else (_identity(place, str(clash)), severity)
         if code == UNPADDED_CODE and isinstance(place, Instance) and not place.scope.is_dead:
@@ -56,6 +57,13 @@ class Faults:
             self._reported.add(key)
             blame = clash.blame if isinstance(place, Instance) else ()
             self._collector.add(str(clash), severity=severity, code=code, blame=blame, help=help, notes=notes)
+
+    def _is_an_echo(self, instance: Instance, clash: Clash, severity: _Severity) -> bool:
+        """An error after one like it, or a declared shape that an error has upset."""
+        if severity != "error":
+            return clash.code == "declared.shape" and self._of_any_error.follows_a_failure(instance)
+        self._of_any_error.add(instance)
+        return self._echoes[str(clash)].add(instance)
 
     def _only_other_sizes_avoid(self, instance: Instance, code: str) -> bool:
         """Whether a fault lies in a branch that named sizes choose. Then it is a condition on them."""
