@@ -1,13 +1,13 @@
 """What a listing does without: copies of weights, and the insides of layers that repeat.
 
-Each name that a line reads keeps a line of its own, and a node on the stack always stays.
+Each name that a line reads keeps a line of its own, and what a diagnostic names always stays.
 """
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -28,13 +28,14 @@ class _Layer(NamedTuple):
     statements: list[Statement]
 
 
-def fold(statements: Sequence[Statement]) -> list[Line]:
+def fold(statements: Sequence[Statement], named: Container[str]) -> list[Line]:
+    """`named` holds the nodes and values that the report's diagnostics speak of."""
     if len(set(map(_result, statements))) < len(statements):  # Older reports repeat names.
         return list(statements)
     stored = {_result(statement): statement for statement in statements if _is_stored(statement)}
-    working, copies = _without_copies([s for s in statements if not _is_stored(s)], stored)
+    working, copies = _without_copies([s for s in statements if not _is_stored(s)], stored, named)
     lines: list[Line] = [f"copies of weights ({copies:,}) left out"] if copies else []
-    lines += _Folder(working, stored).lines(working, 0) if len(working) > MAX_BOXES else working
+    lines += _Folder(working, stored, named).lines(working, 0) if len(working) > MAX_BOXES else working
     if not any(isinstance(line, str) for line in lines):  # Nothing was left out.
         return list(statements)
     read = {operand for statement in statements for operand in statement.operands}
@@ -44,6 +45,10 @@ def fold(statements: Sequence[Statement]) -> list[Line]:
 
 def _is_stored(statement: Statement) -> bool:
     return statement.node.op in STORED_OPS and not statement.operands and statement.depth is None
+
+
+def _is_named(statement: Statement, named: Container[str]) -> bool:
+    return statement.depth is not None or statement.node.name in named or _result(statement) in named
 
 
 def _result(statement: Statement) -> str:
@@ -60,9 +65,9 @@ def _results(statement: Statement) -> dict[str, Value | None]:
 
 
 def _without_copies(
-    statements: Sequence[Statement], stored: Mapping[str, Statement]
+    statements: Sequence[Statement], stored: Mapping[str, Statement], named: Container[str]
 ) -> tuple[list[Statement], int]:
-    """Those who read a weight's `Identity` read the weight. The stack's nodes keep the report's names."""
+    """Those who read a weight's `Identity` read the weight."""
     read = {operand for statement in statements for operand in statement.operands}
     needed = {operand for s in statements if s.depth is not None for operand in s.operands}
     originals: dict[str, str] = {}
@@ -70,7 +75,8 @@ def _without_copies(
     for statement in statements:
         operands = tuple(originals.get(operand, operand) for operand in statement.operands)
         is_copy = statement.node.op == "Identity" and len(operands) == 1 and operands[0] in stored
-        is_idle = statement.depth is None and not statement.node.attributes  # A profile gives it a time.
+        # A profile gives it attributes, if it took any time.
+        is_idle = not (_is_named(statement, named) or statement.node.attributes)
         if is_copy and is_idle and (name := _result(statement)) in read and name not in needed:
             originals[name] = operands[0]
         else:
@@ -87,8 +93,10 @@ def _after_their_weights(lines: Sequence[Line], stored: Mapping[str, Statement])
 
 
 class _Folder:
-    def __init__(self, statements: Sequence[Statement], stored: Mapping[str, Statement]) -> None:
-        self._stored = stored
+    def __init__(
+        self, statements: Sequence[Statement], stored: Mapping[str, Statement], named: Container[str]
+    ) -> None:
+        self._stored, self._named = stored, named
         self._reads = Counter(operand for statement in statements for operand in statement.operands)
 
     def lines(self, statements: list[Statement], level: int) -> Iterator[Line]:
@@ -99,9 +107,10 @@ class _Folder:
                 for layer in (first, *others):
                     yield from self._opened(layer, level)
                 continue
-            yield f"{first.scope} to {others[-1].scope}  x {len(others) + 1:,}: identical layers"
+            row = f"{_title(first)} to {_title(others[-1])}  x {len(others) + 1:,}"
+            yield f"{row}: layers with the same operators, types and wiring"
             yield from self._opened(first, level)
-            yield f"each line stands for {len(first.statements):,} nodes, like those of {first.scope}:"
+            yield f"each line stands for {len(first.statements):,} nodes, like those of {_title(first)}:"
             yield from map(self._call, others)
 
     def _opened(self, layer: _Layer, level: int) -> Iterator[Line]:
@@ -113,7 +122,8 @@ class _Folder:
         scope, statements = layer
         if scope is None or len(statements) < _FEWEST_NODES:
             return None
-        if any(statement.depth is not None or statement.callees for statement in statements):
+        weights = [self._stored[name] for s in statements for name in s.operands if name in self._stored]
+        if any(s.callees or _is_named(s, self._named) for s in (*statements, *weights)):
             return None
         places: dict[str, Hashable] = {}
         form = []
@@ -140,9 +150,14 @@ class _Folder:
         value, *more = results.values()
         if more:
             value = Value.tuple_of(*(item or Value.opaque("?") for item in results.values()))
-        node = Node(str(layer.scope), layer.scope, value=value)
+        node = Node(_title(layer), _title(layer), value=value)
         operands = tuple(name for name in reads if name not in made and name not in self._stored)
         return Statement(node, operands, result=", ".join(results))
+
+
+def _title(layer: _Layer) -> str:
+    """A bare number, as in a `Sequential`, would not read as a name."""
+    return f"layer_{layer.scope}" if str(layer.scope).isdigit() else str(layer.scope)
 
 
 def _layers(statements: Sequence[Statement], level: int) -> list[_Layer]:

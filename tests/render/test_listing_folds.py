@@ -6,8 +6,9 @@ import pytest
 import toy
 from toy import Function, Op
 
-from anftrace import Report, capture, snapshot
+from anftrace import Diagnostic, Report, capture, snapshot
 from anftrace.render.listing import format_listing
+from anftrace.report.records import Lineage, Node, Operand, Step
 
 
 def stack(widths, steps=12, scope="layer.{}"):
@@ -78,8 +79,23 @@ def test_a_layer_gives_all_that_is_read_of_it():
 def test_the_failing_layer_is_listed_with_the_names_that_the_report_uses():
     function = stack([8] * 7)
     text = format_listing(capture(toy.fail([function, node(function, "in6")])))
-    assert rows(text) == ["layer.0 to layer.5  x 6"]
+    assert rows(text) == ["layer.0 to layer.4  x 5"]  # Layer 5 makes an operand of the failing node.
     assert "copy6: f32[8] = Identity(w6)" in text and "#0   in6: f32[8] = matmul(out5, copy6)" in text
+
+
+def test_what_a_diagnostic_names_is_listed():
+    origin = Lineage(0, steps=(Step("w4"),))
+    fault = Diagnostic(
+        "error", "shape", "m", node=Node("in7"), operands=(Operand("copy7"),), origins=(origin,)
+    )
+    drawn = snapshot(toy.tracer, [], evaluator=stack([8] * 8))
+    text = format_listing(replace(drawn, diagnostics=(fault,)))
+    assert rows(text) == ["layer.0 to layer.3  x 4", "layer.5 to layer.6  x 2"]
+    assert "w4: f32[8] = weight" in text and "in7: f32[8] = matmul(out6, copy7)" in text
+
+
+def test_a_layer_that_has_only_a_number_gets_a_name():
+    assert "out1: f32[2] = layer_1(out0, mask)" in listed(stack([8] * 6, scope="{}"))
 
 
 def test_an_older_report_with_repeated_names_is_listed_whole():

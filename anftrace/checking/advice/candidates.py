@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from anftrace import Value
 from anftrace.checking.advice.suspects import Suspect
+from anftrace.checking.binding import overrides
 from anftrace.checking.naming import Values
 from anftrace.info.value import Dim
 from anftrace.report.records import Lineage
@@ -38,18 +39,27 @@ def other_forms(
 
 
 def with_declared_ranks(inputs: Values, declared: Values) -> Changes:
-    """Every input that lacks its batch axis with one, at once: token ids and their mask lack it together."""
+    """Each input that lacks one declared axis gets it. Token ids and their mask lack the batch together."""
     shapes = {
         name: (value.shape, wanted)
         for name, value in inputs.items()
         if value.shape is not None and name in declared and (wanted := declared[name].shape)
     }
-    batches = {wanted[0]: shape[0] for shape, wanted in shapes.values() if len(shape) == len(wanted)}
-    change = {
-        name: Value(inputs[name].dtype, (batches.get(wanted[0], 1), *shape))
-        for name, (shape, wanted) in shapes.items()
-        if len(shape) == len(wanted) - 1
+    given_for = {
+        symbol: size
+        for shape, wanted in shapes.values()
+        if len(shape) == len(wanted)
+        for symbol, size in zip(wanted, shape)
+        if isinstance(symbol, str)
     }
+    change = {}
+    for name, (shape, wanted) in shapes.items():
+        for axis, missing in enumerate(wanted if len(wanted) == len(shape) + 1 else ()):
+            size = missing if isinstance(missing, int) else given_for.get(missing or "", 1)
+            longer = Value(inputs[name].dtype, (*shape[:axis], size, *shape[axis:]))
+            if not overrides(declared[name], longer):
+                change[name] = longer
+                break
     if change:
         yield change
 

@@ -35,8 +35,8 @@ def _with_other_inputs(diagnostics: Sequence[Diagnostic], trials: Trials) -> Seq
             diagnostics = [helped if other is fault else other for other in diagnostics]
             # A wrong layout is one fault, however many nodes it upsets. So is a size that fails each join.
             are_alike = all(other.code == fault.code for other in diagnostics if other.severity == "error")
-            is_one_fault = suggestion.only_moves_axes or (are_alike and suggestion.meets_one_rule)
-            return fold_errors(diagnostics, helped) if is_one_fault else diagnostics
+            is_one_fault = suggestion.only_changes_layout or (are_alike and suggestion.meets_one_rule)
+            return fold_errors(diagnostics, helped, len(suggestion.change)) if is_one_fault else diagnostics
     return diagnostics
 
 

@@ -14,6 +14,7 @@ from anftrace.report.records import is_undecided
 
 _MOST_NAMED = 3
 _MOST_OF_A_KIND = 50
+_SAME_INPUT = "the same input also fails at"
 _SHAPE = re.compile(r"\[[^][]*\]")
 
 
@@ -46,21 +47,26 @@ def fold_repeats(diagnostics: Sequence[Diagnostic]) -> Sequence[Diagnostic]:
             clash = _SHAPE.sub("", fault.message), tuple(origin.size for origin in fault.origins)
             alike.setdefault((fault.code, clash, axes), []).append(fault)
     for faults in alike.values():
-        diagnostics = _fold(diagnostics, faults[0], faults)
+        diagnostics = _fold(diagnostics, faults[0], faults, _SAME_INPUT)
     return diagnostics
 
 
-def fold_errors(diagnostics: Sequence[Diagnostic], kept: Diagnostic) -> Sequence[Diagnostic]:
-    """With every other error taken as a repeat of `kept`."""
-    return _fold(diagnostics, kept, [fault for fault in diagnostics if fault.severity == "error"])
+def fold_errors(
+    diagnostics: Sequence[Diagnostic], kept: Diagnostic, changed_inputs: int
+) -> Sequence[Diagnostic]:
+    """With every other error taken as a repeat of `kept`, whose help mends them all."""
+    errors = [fault for fault in diagnostics if fault.severity == "error"]
+    return _fold(
+        diagnostics, kept, errors, _SAME_INPUT if changed_inputs == 1 else "the same help also mends"
+    )
 
 
 def _fold(
-    diagnostics: Sequence[Diagnostic], kept: Diagnostic, group: Sequence[Diagnostic]
+    diagnostics: Sequence[Diagnostic], kept: Diagnostic, group: Sequence[Diagnostic], lead: str
 ) -> Sequence[Diagnostic]:
     repeats = {id(fault): fault.node.name for fault in group if fault is not kept and fault.node}
     if not repeats:
         return diagnostics
-    note = f"the same input also fails at {listed(repeats.values(), _MOST_NAMED)}"
+    note = f"{lead} {listed(repeats.values(), _MOST_NAMED)}"
     noted = replace(kept, notes=(*kept.notes, note))
     return [noted if fault is kept else fault for fault in diagnostics if id(fault) not in repeats]

@@ -34,7 +34,7 @@ class Suggestion:
 
     change: Values
     text: str
-    only_moves_axes: bool
+    only_changes_layout: bool
     meets_one_rule: bool = False  # whether it only makes one input meet the model's conditions
 
 
@@ -59,8 +59,10 @@ class Trials:
             if self.are_over:
                 break
             if change and change not in self._tried and self._mends(change, suspects):
-                only_moves_axes = all(_is_permuted(self.inputs[name], new) for name, new in change.items())
-                return Suggestion(change, self._text(change), only_moves_axes)
+                only_changes_layout = all(
+                    _differs_only_in_layout(self.inputs[name], new) for name, new in change.items()
+                )
+                return Suggestion(change, self._text(change), only_changes_layout)
         return None
 
     def edit_for(self, fault: Diagnostic) -> str | None:
@@ -144,7 +146,7 @@ class Trials:
         return text
 
 
-def _is_permuted(before: Value, after: Value) -> bool:
-    """Axes of 1 may come and go."""
+def _differs_only_in_layout(before: Value, after: Value) -> bool:
+    """Whether axes were only moved, or axes of 1 added or dropped."""
     old, new = (Counter(size for size in value.shape or () if size != 1) for value in (before, after))
     return before.shape != after.shape and old == new

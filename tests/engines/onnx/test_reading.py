@@ -139,6 +139,16 @@ def test_a_missing_batch_axis_is_one_fault(inputs, advice):
     assert "1 is the rank of input `ids`" in anftrace.format_text(report)
 
 
+@pytest.mark.parametrize(("declared", "shape"), [("B,1", "8,1"), ("4,S", "4,8"), ("B,S", "1,8")])
+def test_a_missing_axis_goes_where_the_declaration_has_room(declared, shape):
+    text = f"main (float[{declared}] a, float[{declared}] b) => (y) {{ y = Concat<axis=1>(a, b) }}"
+    assert check(text, ["[8]", "[8]"]).diagnostics[0].help == f"passes with a=f32[{shape}] and b=f32[{shape}]"
+
+
+def test_a_fault_of_another_input_is_not_called_the_same():
+    assert check(TOKENS, ["[8]", "[8]"]).diagnostics[0].notes == ("the same help also mends `column`",)
+
+
 def test_a_declared_shape_that_an_error_upsets_is_no_warning():
     text = """main (float[S] x, float[S] mask) => (float[S] z) <float[S] same> {
         same = Relu(x)
