@@ -17,13 +17,11 @@ class Echoes:
         self._tainted: set[_Node] = set()  # failed, or downstream of one that did
         self._clear: set[_Node] = set()  # with no such failure upstream
 
-    def add(self, failed: Instance) -> bool:
-        """Record a failure, and say whether a node a short way upstream failed alike."""
-        is_echo = self.follows_a_failure(failed)
+    def add(self, failed: Instance) -> None:
         self._tainted.add(failed)
-        return is_echo
 
     def follows_a_failure(self, start: Instance) -> bool:
+        """Whether one of them lies a short way upstream."""
         if not self._tainted:
             return False
         queue: list[_Node] = [start]

@@ -62,8 +62,11 @@ class Faults:
         """An error after one like it, or a declared shape that an error has upset."""
         if severity != "error":
             return clash.code == "declared.shape" and self._of_any_error.follows_a_failure(instance)
+        alike = self._echoes[str(clash)]
+        is_echo = alike.follows_a_failure(instance)
+        alike.add(instance)
         self._of_any_error.add(instance)
-        return self._echoes[str(clash)].add(instance)
+        return is_echo
 
     def _only_other_sizes_avoid(self, instance: Instance, code: str) -> bool:
         """Whether a fault lies in a branch that named sizes choose. Then it is a condition on them."""
