@@ -35,10 +35,12 @@ def attention(op: Op) -> tuple[Output, ...]:
     with op.tolerated(is_expanded or op.output_count < 4 or op.attr("qk_matmul_output_mode") == -1):
         op.choice("qk_matmul_output_mode", 0, 1, 2, 3)
     q, k, v = (_by_head(op, i, rank, "kv_num_heads" if i else "q_num_heads") for i in range(3))
+    # Packed heads are reshaped first, and a cache is joined first. Neither stretches a 1.
+    stretches_ones = is_expanded and rank == 4 and not op.has(4)
     for other in (k, v):
-        with op.tolerated(is_expanded and rank == 4 and other[0].value == 1 and not op.has(4)):
+        with op.tolerated(stretches_ones and other[0].value == 1):
             same(q[0], other[0], "the batch sizes of queries, keys and values differ")
-    with op.tolerated(is_expanded and rank == 4 and v[1].value == 1 and not op.has(4)):
+    with op.tolerated(stretches_ones and v[1].value == 1):
         same(k[1], v[1], "keys and values differ in their number of heads")
     same(k[2], v[2], "keys and values differ in length")
     same(q[3], k[3], "queries and keys differ in head size")

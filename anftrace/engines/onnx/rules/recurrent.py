@@ -38,13 +38,13 @@ def recurrent(op: Op) -> tuple[Shape, Shape, Shape]:
 
 @rule("ReverseSequence")
 def reverse_sequence(op: Op) -> Shape:
-    x, given = op.axes(0, least=2), {op.attr("batch_axis", 1), op.attr("time_axis", 0)}
-    if len(given) == 1:
+    x, batch_axis, time_axis = op.axes(0, least=2), op.attr("batch_axis", 1), op.attr("time_axis", 0)
+    if batch_axis == time_axis:
         raise Clash("`batch_axis` and `time_axis` must differ", code="node.attribute")
-    with op.tolerated(max(given) < 2):
+    with op.tolerated(batch_axis < 2 and time_axis < 2):
         op.choice("batch_axis", 1, 0)
         op.choice("time_axis", 0, 1)
     # onnxruntime only asks whether time is axis 0.
-    time, batch = (0, 1) if op.attr("time_axis", 0) == 0 else (1, 0)
+    time, batch = (0, 1) if time_axis == 0 else (1, 0)
     check_lengths(op, 1, x[batch], x[time])
     return x
