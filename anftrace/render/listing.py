@@ -20,8 +20,8 @@ def format_listing(report: Report) -> str:
     """Each diagnostic with its graphs, errors first, and then the report's own graphs."""
     ordered = errors_first(report.diagnostics)
     blocks = [block for diagnostic in ordered for block in _diagnostic(diagnostic, bool(report.listing))]
-    named = {name for diagnostic in ordered for name in _names(diagnostic)}
-    blocks += [list(_body(body, named)) for body in report.listing]
+    cited = {name for diagnostic in ordered for name in _cited_by(diagnostic)}
+    blocks += [list(_body(body, cited)) for body in report.listing]
     blocks = blocks or [["// this report holds no graph to list"]]
     return "\n\n".join("\n".join(printable(line).rstrip() for line in block) for block in blocks) + "\n"
 
@@ -40,21 +40,21 @@ def _diagnostic(diagnostic: Diagnostic, is_listed_below: bool) -> Iterator[list[
     elif node and not is_listed_below:
         head.append("The report holds no listing for this one.")
     yield [f"// {line}" for line in head]
-    yield from (list(_body(body, _names(diagnostic))) for body in diagnostic.listing)
+    yield from (list(_body(body, _cited_by(diagnostic))) for body in diagnostic.listing)
 
 
-def _names(diagnostic: Diagnostic) -> set[str]:
+def _cited_by(diagnostic: Diagnostic) -> set[str]:
     steps = (step for origin in diagnostic.origins for step in origin.steps)
     return {part.name for part in (diagnostic.node, *diagnostic.operands, *steps) if part}
 
 
-def _body(body: Body, named: set[str]) -> Iterator[str]:
+def _body(body: Body, cited: set[str]) -> Iterator[str]:
     facts = [] if body.depth is None else [f"depth {body.depth}"]
     facts += [f"{key}: {fact}" for key, fact in body.call.attributes.items()]
     yield f"graph {body.call} {{" + (f"  // {', '.join(facts)}" if facts else "")
     if body.before:
         yield f"     // ... {plural(body.before, 'earlier node')} not listed"
-    yield from _lines(fold(body.statements, named))
+    yield from _lines(fold(body.statements, cited))
     if body.after:
         yield f"     // ... {plural(body.after, 'later node')} not listed"
     if not (body.statements or body.after):

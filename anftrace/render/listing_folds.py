@@ -28,14 +28,14 @@ class _Layer(NamedTuple):
     statements: list[Statement]
 
 
-def fold(statements: Sequence[Statement], named: Container[str]) -> list[Line]:
-    """`named` holds the nodes and values that the report's diagnostics speak of."""
+def fold(statements: Sequence[Statement], cited: Container[str]) -> list[Line]:
+    """`cited` holds the nodes and values that the report's diagnostics speak of."""
     if len(set(map(_result, statements))) < len(statements):  # Older reports repeat names.
         return list(statements)
     stored = {_result(statement): statement for statement in statements if _is_stored(statement)}
-    working, copies = _without_copies([s for s in statements if not _is_stored(s)], stored, named)
+    working, copies = _without_copies([s for s in statements if not _is_stored(s)], stored, cited)
     lines: list[Line] = [f"copies of weights ({copies:,}) left out"] if copies else []
-    lines += _Folder(working, stored, named).lines(working, 0) if len(working) > MAX_BOXES else working
+    lines += _Folder(working, stored, cited).lines(working, 0) if len(working) > MAX_BOXES else working
     if not any(isinstance(line, str) for line in lines):  # Nothing was left out.
         return list(statements)
     read = {operand for statement in statements for operand in statement.operands}
@@ -47,8 +47,8 @@ def _is_stored(statement: Statement) -> bool:
     return statement.node.op in STORED_OPS and not statement.operands and statement.depth is None
 
 
-def _is_named(statement: Statement, named: Container[str]) -> bool:
-    return statement.depth is not None or statement.node.name in named or _result(statement) in named
+def _is_cited(statement: Statement, cited: Container[str]) -> bool:
+    return statement.depth is not None or statement.node.name in cited or _result(statement) in cited
 
 
 def _result(statement: Statement) -> str:
@@ -65,7 +65,7 @@ def _results(statement: Statement) -> dict[str, Value | None]:
 
 
 def _without_copies(
-    statements: Sequence[Statement], stored: Mapping[str, Statement], named: Container[str]
+    statements: Sequence[Statement], stored: Mapping[str, Statement], cited: Container[str]
 ) -> tuple[list[Statement], int]:
     """Those who read a weight's `Identity` read the weight."""
     read = {operand for statement in statements for operand in statement.operands}
@@ -76,7 +76,7 @@ def _without_copies(
         operands = tuple(originals.get(operand, operand) for operand in statement.operands)
         is_copy = statement.node.op == "Identity" and len(operands) == 1 and operands[0] in stored
         # A profile gives it attributes, if it took any time.
-        is_idle = not (_is_named(statement, named) or statement.node.attributes)
+        is_idle = not (_is_cited(statement, cited) or statement.node.attributes)
         if is_copy and is_idle and (name := _result(statement)) in read and name not in needed:
             originals[name] = operands[0]
         else:
@@ -94,13 +94,13 @@ def _after_their_weights(lines: Sequence[Line], stored: Mapping[str, Statement])
 
 class _Folder:
     def __init__(
-        self, statements: Sequence[Statement], stored: Mapping[str, Statement], named: Container[str]
+        self, statements: Sequence[Statement], stored: Mapping[str, Statement], cited: Container[str]
     ) -> None:
-        self._stored, self._named = stored, named
+        self._stored, self._cited = stored, cited
         self._reads = Counter(operand for statement in statements for operand in statement.operands)
 
     def lines(self, statements: list[Statement], level: int) -> Iterator[Line]:
-        """The first of a row of identical layers in full, and each of the others as one call."""
+        """The first of a row of like layers in full, and each of the others as one call."""
         for form, alike in groupby(_layers(statements, level), self._form):
             first, *others = alike
             if form is None or not others:
@@ -118,12 +118,12 @@ class _Folder:
         yield from self.lines(layer.statements, level + 1) if has_more_inside else layer.statements
 
     def _form(self, layer: _Layer) -> Hashable:
-        """What identical layers share: operators, types and wiring. None for one that must be listed."""
+        """What the layers of a row share: operators, types and wiring. None for one that must be listed."""
         scope, statements = layer
         if scope is None or len(statements) < _FEWEST_NODES:
             return None
         weights = [self._stored[name] for s in statements for name in s.operands if name in self._stored]
-        if any(s.callees or _is_named(s, self._named) for s in (*statements, *weights)):
+        if any(s.callees or _is_cited(s, self._cited) for s in (*statements, *weights)):
             return None
         places: dict[str, Hashable] = {}
         form = []
